@@ -1,0 +1,1 @@
+"""The simulated world: patients, engines, scenarios, devices, outcomes and reports."""

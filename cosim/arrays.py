@@ -1,0 +1,11 @@
+"""Names for the array types that cross module borders."""
+
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats: TypeAlias = NDArray[np.float64]
+Integers: TypeAlias = NDArray[np.int64]
+Mask: TypeAlias = NDArray[np.bool_]
+PerPatient: TypeAlias = NDArray[np.float64]  # Shape (n_patients,).

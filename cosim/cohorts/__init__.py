@@ -1,0 +1,1 @@
+"""Groups of patients: parameters for the model, and therapy profiles for the controller."""

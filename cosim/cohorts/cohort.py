@@ -1,0 +1,41 @@
+"""A cohort and its therapy profiles."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+
+from cosim.arrays import Integers, PerPatient
+
+
+@dataclass(frozen=True, kw_only=True)
+class Profile:
+    """What a clinic would enter into each patient's device. Controllers get this and no more."""
+
+    weight_kg: PerPatient
+    basal_u_h: PerPatient
+    carb_ratio_g_u: PerPatient
+    correction_mg_dl_u: PerPatient
+    daily_dose_u: PerPatient
+
+    def __len__(self) -> int:
+        return len(self.weight_kg)
+
+    def take(self, rows: Integers) -> "Profile":
+        return Profile(**{field.name: getattr(self, field.name)[rows] for field in fields(self)})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cohort:
+    names: tuple[str, ...]  # Unique. A name keys its patient's meals and sensor noise.
+    parameters: Mapping[str, PerPatient]  # Those left out keep the model's default.
+    profile: Profile
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def take(self, rows: Integers) -> "Cohort":
+        """Return the patients at `rows`, which may repeat."""
+        return Cohort(
+            names=tuple(self.names[row] for row in rows),
+            parameters={name: values[rows] for name, values in self.parameters.items()},
+            profile=self.profile.take(rows),
+        )

@@ -1,0 +1,1 @@
+"""Engines solve a model for many patients at once, behind one protocol."""

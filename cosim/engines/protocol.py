@@ -1,0 +1,57 @@
+"""What the master asks of an engine."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from cosim.arrays import Floats, Mask, PerPatient
+from cosim.models.interface import INPUTS
+from cosim.models.model import Model
+
+
+@dataclass(frozen=True)
+class Patients:
+    """Who fills an engine's slots. Every engine's constructor takes one of these."""
+
+    model: Model
+    names: tuple[str, ...]  # One for each slot, for messages.
+    parameters: Mapping[str, PerPatient]  # Those left out keep the model's default.
+
+
+class Engine(Protocol):
+    """Holds one patient in each slot. Slots keep their own clocks and never affect each other."""
+
+    glucose_mg_dl: Floats
+    """Shape (2, slots): plasma, then interstitial. `reset` and `advance` update it in place."""
+
+    def reset(self, which: Mask) -> None:
+        """Put the chosen slots back at their start, with every input at rest.
+
+        Raises `InputError`, naming the patient, if the model refuses their parameters.
+        """
+
+    def connect(self, port: str) -> None:
+        """Read an optional input from now on. Until then it is at rest, and may cost nothing."""
+
+    def advance(self, inputs: Floats, active: Mask) -> None:
+        """Move the active slots on by `inputs.shape[1]` minutes; the others stand still.
+
+        `inputs` is C-contiguous with shape (port, minute, slot), in the order and units of
+        `interface.INPUTS`. Each value is finite and not negative, and holds for its minute.
+        Raises `SimulationError`, naming the patient, rather than return a doubtful value.
+        """
+
+    def read(self, variable: str) -> PerPatient:
+        """Return any real variable or parameter of the model, in the model's own unit."""
+
+    def close(self) -> None:
+        """Release processes and files. Calling it again does nothing."""
+
+
+def inputs_at_rest(minutes: int, slots: int) -> Floats:
+    """Return an `inputs` array in which nothing is delivered or eaten."""
+    inputs = np.empty((len(INPUTS), minutes, slots))
+    inputs[:] = np.array([spec.rest for spec in INPUTS.values()])[:, None, None]
+    return inputs

@@ -1,0 +1,1 @@
+"""The one loop: scenario, devices and engine, stepped for a whole cohort."""

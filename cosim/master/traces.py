@@ -1,0 +1,35 @@
+"""What happened in a set of runs, sample by sample."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cosim.arrays import Floats
+
+# Glucose is the value at a sample's minute. Amounts are totals from then until the next sample.
+# Once a patient has failed, glucose is NaN and amounts are 0.
+SIGNALS = (
+    "plasma_glucose_mg_dl",
+    "interstitial_glucose_mg_dl",
+    "cgm_mg_dl",
+    "carbs_g",
+    "announced_carbs_g",
+    "basal_u",
+    "bolus_u",
+    "long_acting_u",
+    "glucagon_ug",
+    "requested_insulin_u",  # Basal and bolus, before the device rounded or limited them.
+)
+
+# A patient whose plasma glucose leaves this range has failed.
+LOWEST_MG_DL, HIGHEST_MG_DL = 10.0, 600.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Traces:
+    interval_min: int
+    start_minute_of_day: int
+    signals: Mapping[str, Floats]  # Some or all of `SIGNALS`, each of shape (samples, runs).
+    failed: NDArray[np.int8]  # For each run: -1 if it failed low, 1 if high, else 0.

@@ -1,0 +1,1 @@
+"""Physiology models: the built-in ones, the user's Modelica and foreign FMUs."""

@@ -1,0 +1,47 @@
+"""What the rest of the product knows about a physiology, wherever it came from."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+
+@dataclass(frozen=True)
+class Port:
+    """The model's variable behind one port of the patient interface."""
+
+    variable: str
+    scale: float = 1.0  # The variable's value when the port is 1 in the interface's unit.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Parameter:
+    """A value that a cohort may set."""
+
+    default: float
+    unit: str = ""
+    description: str = ""
+    minimum: float = float("-inf")
+    maximum: float = float("inf")
+
+
+class Binary(Protocol):
+    """Leads to a model's FMU, which may not be built yet."""
+
+    def existing(self) -> Path | None:
+        """Return the FMU if it is there already."""
+
+    def ensure(self) -> Path:
+        """Return the FMU, building it first if need be."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Model:
+    name: str  # A built-in name, or the file as the user gave it.
+    digest: str  # Changes whenever the physiology does.
+    ports: Mapping[str, Port]  # By interface name; optional ports may be absent.
+    parameters: Mapping[str, Parameter]
+    binary: Binary
+    equations_file: Path | None = None  # Read by `cosim.equations`; a foreign FMU has none.
+    time_unit_s: float = 1.0
+    trusted: bool = True  # False for a binary that was not compiled here.

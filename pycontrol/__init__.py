@@ -1,0 +1,1 @@
+"""Controllers, and the trials, training and checks that run them."""
