@@ -1,0 +1,1 @@
+"""One module per command. Each has `register(app)` and keeps its heavy imports inside."""

@@ -1,0 +1,1 @@
+"""The built-in controllers and the pieces that they share."""

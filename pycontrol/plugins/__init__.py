@@ -1,0 +1,1 @@
+"""Finds controllers, and makes every kind speak the batched protocol."""
