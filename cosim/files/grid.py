@@ -1,0 +1,121 @@
+"""The cells of a CSV, TSV or xlsx file, as text, before any of them has a meaning."""
+
+import csv
+import datetime
+import io
+import re
+import zipfile
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from cosim.errors import InputError
+from cosim.files.text import decode, read_bytes
+
+LIMIT_MB = 250
+LIMIT_CELLS = 50_000_000
+HEAD_ROWS = 50  # A header is looked for this far down.
+
+
+@dataclass(frozen=True)
+class Grid:
+    path: Path
+    cells: pd.DataFrame  # Stripped text, without empty rows. The index is the line number.
+    separator: str | None  # None for a workbook.
+
+    def head(self) -> list[tuple[int, list[str]]]:
+        """Return the first rows, each with its line number."""
+        top = self.cells.head(HEAD_ROWS)
+        return list(zip(top.index, top.to_numpy().tolist(), strict=True))
+
+    def error(self, line: int, column: str, problem: str) -> InputError:
+        return InputError(f"{self.path}, line {line}, column '{column}': {problem}")
+
+
+def read_grid(path: Path, limit_mb: int = LIMIT_MB) -> Grid:
+    content = read_bytes(path, limit_mb)
+    if content.startswith(b"PK\x03\x04"):
+        cells, separator = _workbook_cells(content, path, limit_mb), None
+    else:
+        cells, separator = _text_cells(decode(content, path), path)
+    cells = pd.DataFrame({i: cells[name].str.strip() for i, name in enumerate(cells.columns)})
+    cells.index = pd.RangeIndex(1, len(cells) + 1)
+    filled = np.zeros(len(cells), dtype=bool)
+    for name in cells.columns:
+        filled |= (cells[name] != "").to_numpy(dtype=bool)
+    if not filled.any():
+        raise InputError(f"{path} is empty. Save or export it again.")
+    return Grid(path, cells if filled.all() else cells[filled], separator)
+
+
+def _text_cells(text: str, path: Path) -> tuple[pd.DataFrame, str]:
+    # Excel's "sep=;" and a Markdown fence are not part of the table, but keep their line numbers.
+    text = re.sub(r"\A(\s*)(```\w*|sep=.)(?=\n)", r"\1", text.rstrip().removesuffix("```"))
+    lines = text.replace("\0", "").split("\n")
+    separator = max(";\t,|", key=lambda mark: _regularity(lines[: 4 * HEAD_ROWS], mark))
+    if not _regularity(lines[: 4 * HEAD_ROWS], separator)[0]:
+        separator = ","
+    width = 1 + max(line.count(separator) for line in lines)
+    _check_size(len(lines) * width, path)
+    try:
+        cells = pd.read_csv(
+            io.BytesIO("\n".join(lines).encode()),
+            sep=separator,
+            names=range(width),
+            index_col=False,
+            dtype=str,
+            na_filter=False,
+            skip_blank_lines=False,
+            skipinitialspace=True,
+        )
+    except ValueError as error:
+        raise InputError(
+            f"{path} is not a readable table ({str(error).strip()}). Look for an unclosed quote."
+        ) from None
+    return cells, separator
+
+
+def _regularity(lines: list[str], separator: str) -> tuple[int, int]:
+    """Return how many lines share one number of fields above one, and that number."""
+    widths = Counter(
+        len(next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True), []))
+        for line in lines
+    )
+    count, width = max(((n, width) for width, n in widths.items() if width > 1), default=(0, 0))
+    # Decimal commas can look as regular as the real separator, so they lose a tie.
+    return count, width if separator != "," else 0
+
+
+def _workbook_cells(content: bytes, path: Path, limit_mb: int) -> pd.DataFrame:
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            if sum(member.file_size for member in archive.infolist()) > 2 * limit_mb * 10**6:
+                raise InputError(f"{path} unpacks to over {2 * limit_mb} MB. Save it as CSV.")
+        workbook = CalamineWorkbook.from_filelike(io.BytesIO(content))
+        sheets = map(workbook.get_sheet_by_name, workbook.sheet_names)
+        sheet = max(sheets, key=lambda sheet: sheet.height * sheet.width)  # Not a sheet of notes.
+    except (zipfile.BadZipFile, CalamineError, OSError) as error:
+        raise InputError(f"{path} is not a readable workbook ({error}). Save it as CSV.") from None
+    _check_size((sheet.total_height + 1) * (sheet.total_width + 1), path)
+    rows = sheet.to_python(skip_empty_area=False)
+    return pd.DataFrame([[_cell_text(cell) for cell in row] for row in rows], dtype=str)
+
+
+def _cell_text(cell: object) -> str:
+    if isinstance(cell, float):
+        # Three decimals could pass for a thousands group.
+        text = repr(cell).removesuffix(".0")
+        return f"{text}0" if text[-4:-3] == "." and text[-3:].isdigit() else text
+    if type(cell) is datetime.date:
+        return f"{cell} 00:00:00"
+    return str(cell)
+
+
+def _check_size(n_cells: int, path: Path) -> None:
+    if n_cells > LIMIT_CELLS:
+        raise InputError(f"{path} has more than {LIMIT_CELLS:,} cells. Split or shorten it.")
