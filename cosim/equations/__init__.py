@@ -1,0 +1,1 @@
+"""A model's sorted equations, as the Modelica compiler produced them."""

@@ -1,0 +1,49 @@
+"""The file that holds one model's variables and sorted equations."""
+
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import BaseModel
+
+
+class Variable(BaseModel, frozen=True):
+    role: Literal["state", "input", "parameter", "other"]
+    settable: bool = False
+    is_output: bool = False
+    start: float | None = None
+    nominal: float | None = None
+    minimum: float | None = None
+    maximum: float | None = None
+    unit: str = ""
+    description: str = ""
+
+
+class Event(BaseModel, frozen=True):
+    """One assignment in a `when` clause. It takes place as any of its triggers turns true."""
+
+    triggers: tuple[str, ...]
+    target: str
+    value: str
+
+
+class EquationsFile(BaseModel, frozen=True):
+    """Each section maps a variable to an expression in the compiler's own notation."""
+
+    class_name: str
+    source_digest: str = ""
+    unsupported: str | None = None  # Why the lockstep engine cannot run this model.
+    variables: dict[str, Variable]
+    parameters: dict[str, str] = {}
+    initial: dict[str, str] = {}
+    regular: dict[str, str] = {}
+    events: tuple[Event, ...] = ()
+    initial_checks: dict[str, str] = {}  # The condition of each `assert`, and its message.
+    checks: dict[str, str] = {}
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        return cls.model_validate_json(path.read_bytes())
+
+    def write(self, path: Path) -> None:
+        text = self.model_dump_json(indent=1, exclude_defaults=True)
+        path.write_text(text + "\n", encoding="utf-8")
