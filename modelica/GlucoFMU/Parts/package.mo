@@ -1,0 +1,3 @@
+within GlucoFMU;
+package Parts "Pieces of physiology from which patients are built"
+end Parts;

@@ -1,0 +1,3 @@
+within GlucoFMU.Patients;
+package BaseClasses "What several patients have in common"
+end BaseClasses;

@@ -1,0 +1,3 @@
+within GlucoFMU;
+package Patients "Complete patients, each ready for export as an FMU"
+end Patients;
