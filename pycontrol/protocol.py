@@ -1,10 +1,13 @@
 """What a controller is."""
 
-from typing import Protocol, TypeVar
+from dataclasses import dataclass
+from typing import Literal, Protocol, TypeVar
 
 from cosim.arrays import PerPatient
 from cosim.cohorts.cohort import Profile
 from cosim.master.signals import Dose, Observation
+
+__all__ = ["Controller", "Dose", "Needs", "Observation", "Profile", "needs_of"]
 
 State = TypeVar("State")
 
@@ -13,7 +16,10 @@ class Controller(Protocol[State]):
     """Doses a whole cohort with one call per step.
 
     The constructor takes options as keywords. Memory lives in `State`, never in the controller,
-    so nothing carries over from one run to the next.
+    so nothing carries over from one run to the next. `step` may update the state in place.
+
+    Two members are optional: `needs`, a `Needs`, and `finish(state)`, which is called once after
+    each run, however it ended, to release what `start` opened.
     """
 
     def start(self, profile: Profile, step_min: int) -> State:
@@ -21,3 +27,17 @@ class Controller(Protocol[State]):
 
     def step(self, state: State, observation: Observation) -> tuple[State, Dose | PerPatient]:
         """Return the next state and the dose. A bare array is a rate in U/h."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Needs:
+    """What a controller cannot work without. A study supplies it, or is refused before the run."""
+
+    step_min: int | None = None
+    therapy: Literal["pump", "pens"] | None = None
+    ports: tuple[str, ...] = ()  # The model's optional inputs, such as "glucagon" or "longActing".
+
+
+def needs_of(controller: object) -> Needs:
+    needs = getattr(controller, "needs", None)
+    return needs if isinstance(needs, Needs) else Needs()

@@ -1,0 +1,59 @@
+"""Insulin on board, from two equal first-order stages in series. It is exact at any step."""
+
+from math import exp
+from typing import NamedTuple
+
+import numpy as np
+from numba.extending import register_jitable
+
+from cosim.arrays import PerPatient
+
+DEFAULT_PEAK_MIN = 55.0  # Rapid insulin under the skin (Hovorka et al. 2004).
+
+
+class Absorption(NamedTuple):
+    """What one step does to the two stages."""
+
+    kept: float  # Share of a stage that is still in it.
+    passed: float  # Share of the first stage that is now in the second.
+    infused_first: float  # Shares of an even infusion that are now in each stage.
+    infused_second: float
+
+    @classmethod
+    def over(cls, step_min: float, peak_min: float) -> "Absorption":
+        ratio = step_min / peak_min
+        kept = exp(-ratio)
+        infused_first = (1 - kept) / ratio
+        return cls(kept, ratio * kept, infused_first, infused_first - kept)
+
+
+@register_jitable  # type: ignore[untyped-decorator]
+def absorb(
+    shares: tuple[float, ...], first_u: float, second_u: float, bolus_u: float, infused_u: float
+) -> tuple[float, float]:
+    """Return both stages after a step that began with the bolus. It takes arrays too."""
+    kept, passed, infused_first, infused_second = shares
+    first_u = first_u + bolus_u
+    return (
+        kept * first_u + infused_first * infused_u,
+        kept * second_u + passed * first_u + infused_second * infused_u,
+    )
+
+
+class InsulinOnBoard:
+    """Tracks a cohort. Feed it what was delivered, once a step."""
+
+    def __init__(self, n_patients: int, step_min: int, peak_min: float = DEFAULT_PEAK_MIN) -> None:
+        self.shares = tuple(Absorption.over(step_min, peak_min))
+        self.peak_min = peak_min
+        self.stages_u = np.zeros((2, n_patients))
+
+    def update(self, bolus_u: PerPatient, infused_u: PerPatient | float = 0.0) -> PerPatient:
+        """Return the units on board. `infused_u` is negative for less than the basal rate."""
+        self.stages_u[0], self.stages_u[1] = absorb(self.shares, *self.stages_u, bolus_u, infused_u)
+        return self.stages_u[0] + self.stages_u[1]
+
+    @property
+    def activity_u_h(self) -> PerPatient:
+        """The rate at which insulin is leaving the second stage."""
+        return self.stages_u[1] * (60 / self.peak_min)

@@ -1,0 +1,133 @@
+"""PID with insulin feedback, after Steil et al. (2011), J Clin Endocrinol Metab 96:1402."""
+
+from math import exp
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+from pydantic.dataclasses import dataclass
+
+from cosim.arrays import Floats, PerPatient
+from pycontrol.controllers.on_board import DEFAULT_PEAK_MIN, Absorption, absorb
+from pycontrol.controllers.options import Factor, GlucoseMgDl, Minutes
+from pycontrol.protocol import Needs, Observation, Profile
+
+HOLD_MIN = 30.0  # How long a missed reading is bridged by the last one.
+SUSPEND_HOLD_MIN = 120.0  # How long a suspension lasts without a reading.
+LOOKAHEAD_MIN = 30.0  # How far ahead a low is foreseen.
+INTEGRAL_LIMIT = 0.5  # The most that the integral adds to or takes from basal, as a share of it.
+
+# Rows of the memory.
+READING, AGE, SLOPE, INTEGRAL, FIRST_STAGE, SECOND_STAGE = range(6)
+
+
+class State(NamedTuple):
+    profile: Profile
+    constants: tuple[float, ...]
+    shares: tuple[float, ...]
+    memory: Floats
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pid:
+    """Closed loop on CGM alone: PID with insulin feedback and low-glucose suspend.
+
+    At a `gain` of 1, a glucose error that one unit would correct adds 1 U/h to the basal rate.
+    """
+
+    target_mg_dl: GlucoseMgDl = 120.0
+    gain: Factor = 0.5
+    derivative_min: Factor = 60.0
+    integral_min: Minutes = 900.0
+    feedback: Factor = 0.5  # U/h taken off for each unit on board above basal.
+    smoothing_min: Minutes = 15.0  # Time constant of the filter on the slope.
+    suspend_mg_dl: GlucoseMgDl = 80.0
+    max_basal_multiple: Factor = 8.0
+
+    needs = Needs(therapy="pump")
+
+    def start(self, profile: Profile, step_min: int) -> State:
+        memory = np.zeros((SECOND_STAGE + 1, len(profile)))
+        memory[READING], memory[AGE] = self.target_mg_dl, np.inf
+        constants = (
+            float(step_min),
+            self.target_mg_dl,
+            self.gain,
+            self.derivative_min,
+            self.integral_min,
+            self.feedback,
+            1 - exp(-step_min / self.smoothing_min),
+            self.suspend_mg_dl,
+            self.max_basal_multiple,
+        )
+        return State(profile, constants, tuple(Absorption.over(step_min, DEFAULT_PEAK_MIN)), memory)
+
+    def step(self, state: State, observation: Observation) -> tuple[State, PerPatient]:
+        return state, _rate_u_h(
+            state.memory,
+            state.constants,
+            state.shares,
+            state.profile.basal_u_h,
+            state.profile.correction_mg_dl_u,
+            observation.cgm_mg_dl,
+            observation.delivered_basal_u,
+            observation.delivered_bolus_u,
+            observation.minute,
+        )
+
+
+@njit(cache=True, error_model="numpy")  # type: ignore[untyped-decorator]
+def _rate_u_h(
+    memory: Floats,
+    constants: tuple[float, ...],
+    shares: tuple[float, ...],
+    basal_u_h: PerPatient,
+    correction_mg_dl_u: PerPatient,
+    cgm_mg_dl: PerPatient,
+    delivered_basal_u: PerPatient,
+    delivered_bolus_u: PerPatient,
+    minute: np.ndarray,
+) -> PerPatient:
+    step_min, target, gain, derivative_min, integral_min, feedback, blend, suspend, most = constants
+    rate_u_h = np.empty(len(cgm_mg_dl))
+    for i in range(len(cgm_mg_dl)):
+        basal = basal_u_h[i]
+        # Before the run the patient was on basal.
+        extra_u = delivered_basal_u[i] - basal * step_min / 60 if minute[i] > 0 else 0.0
+        first_u, second_u = absorb(
+            shares, memory[FIRST_STAGE, i], memory[SECOND_STAGE, i], delivered_bolus_u[i], extra_u
+        )
+        memory[FIRST_STAGE, i], memory[SECOND_STAGE, i] = first_u, second_u
+
+        glucose, slope = memory[READING, i], memory[SLOPE, i]
+        age_min = memory[AGE, i] + step_min
+        if not np.isnan(cgm_mg_dl[i]):
+            if age_min - step_min > HOLD_MIN:
+                slope = 0.0
+            else:
+                slope += blend * ((cgm_mg_dl[i] - glucose) / age_min - slope)
+            glucose, age_min = cgm_mg_dl[i], 0.0
+        memory[READING, i], memory[SLOPE, i], memory[AGE, i] = glucose, slope, age_min
+
+        proportional = gain / correction_mg_dl_u[i]
+        wanted = (
+            basal
+            + proportional * (glucose - target + derivative_min * slope)
+            + memory[INTEGRAL, i]
+            - feedback * (first_u + second_u)
+        )
+        rate = min(max(wanted, 0.0), most * basal)
+        if age_min == 0 and (rate == wanted or (wanted > rate) != (glucose > target)):
+            # Anti-windup: stop while the limit is what holds the rate, and stay near basal.
+            change = proportional * (glucose - target) * step_min / integral_min
+            limit = INTEGRAL_LIMIT * basal
+            memory[INTEGRAL, i] = min(max(memory[INTEGRAL, i] + change, -limit), limit)
+
+        if min(glucose, glucose + LOOKAHEAD_MIN * slope) < suspend and age_min <= SUSPEND_HOLD_MIN:
+            rate = 0.0
+        elif age_min > HOLD_MIN:
+            rate = basal
+        elif age_min > 0:
+            rate = min(rate, basal)  # Never more than basal without a reading.
+        rate_u_h[i] = rate
+    return rate_u_h

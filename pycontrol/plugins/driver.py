@@ -1,0 +1,87 @@
+"""Holds one run of a controller, and blames it by name, patient and minute when it breaks."""
+
+from collections.abc import Sequence
+from math import inf
+from typing import Any, Self
+
+import numpy as np
+
+from cosim.arrays import PerPatient
+from pycontrol.plugins.faults import ControllerError, SlotError, describe_exception
+from pycontrol.protocol import Controller, Dose, Observation, Profile
+
+
+class Driver:
+    """A context manager. `patients` names each slot, for messages."""
+
+    def __init__(
+        self,
+        controller: Controller[Any],
+        name: str,
+        patients: Sequence[str],
+        profile: Profile,
+        step_min: int,
+    ) -> None:
+        self._controller, self._name, self._patients = controller, name, patients
+        try:
+            self._state = controller.start(profile, step_min)
+        except (Exception, SystemExit) as error:
+            raise self._blame(error, minute=0) from error
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if finish := getattr(self._controller, "finish", None):
+            finish(self._state)
+
+    def dose(self, observation: Observation, failed: np.ndarray | None = None) -> Dose:
+        """Return a finite, non-negative dose. Patients who have `failed` may get any answer."""
+        try:
+            reply = self._controller.step(self._state, observation)
+            if type(reply) is not tuple or len(reply) != 2:
+                raise ValueError(f"step returned {reply!r:.80}, but must return (state, dose).")
+            self._state, answer = reply
+            amounts = answer if isinstance(answer, Dose) else Dose(answer)
+            return Dose._make(
+                [
+                    amount
+                    if type(amount) is float and 0.0 <= amount < inf
+                    else self._checked(field, amount, failed)
+                    for field, amount in zip(Dose._fields, amounts, strict=True)
+                ]
+            )
+        except (Exception, SystemExit) as error:
+            raise self._blame(error, minute=int(observation.minute.max())) from error
+
+    def _checked(self, field: str, amount: Any, failed: np.ndarray | None) -> PerPatient:
+        values = np.asarray(amount, dtype=float)
+        if values.shape != (len(self._patients),):
+            if values.ndim:
+                raise ValueError(
+                    f"{field} has shape {values.shape}, but needs one value for each of "
+                    f"{len(self._patients)} patients."
+                )
+            values = np.full(len(self._patients), values)
+        # Read as integers, the bits of NaN, infinity and negative numbers are above all others.
+        if values.view(np.uint64).max() < _INFINITY_BITS:
+            return values
+        if failed is not None:
+            values = np.where(failed, 0.0, values)
+        if len(bad := np.flatnonzero(~(np.isfinite(values) & (values >= 0)))):
+            hint = " A missed reading is NaN." if np.isnan(values[bad[0]]) else ""
+            raise SlotError(
+                int(bad[0]),
+                f"{field} is {values[bad[0]]:g}, but a dose must be finite and not negative.{hint}",
+            )
+        return values
+
+    def _blame(self, error: BaseException, minute: int) -> ControllerError:
+        if isinstance(error, SlotError):
+            patient = self._patients[error.slot]
+        else:
+            patient = self._patients[0] if len(set(self._patients)) == 1 else None
+        return ControllerError(self._name, patient, minute, describe_exception(error))
+
+
+_INFINITY_BITS = np.float64(inf).view(np.uint64)

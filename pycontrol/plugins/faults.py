@@ -1,0 +1,53 @@
+"""Errors that blame a controller."""
+
+import sysconfig
+import traceback
+from pathlib import Path
+
+from cosim.errors import GlucoFmuError, SimulationError
+
+_NOT_THE_USERS = (
+    *(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib")),
+    *(str(Path(__file__).parents[2] / package) for package in ("cosim", "pycontrol")),
+)
+
+
+class ControllerError(SimulationError):
+    """A controller raised, or gave an answer that is no dose."""
+
+    def __init__(self, controller: str, patient: str | None, minute: int, problem: str) -> None:
+        super().__init__(controller, patient, minute, problem)
+        self.controller, self.patient, self.minute, self.problem = self.args
+
+    def __str__(self) -> str:
+        who = f"patient {self.patient}" if self.patient else "all patients"
+        return f"Controller '{self.controller}', {who}, minute {self.minute}: {self.problem}"
+
+
+class SlotError(SimulationError):
+    """Lets a controller, which knows no names, say which of its patients a problem concerns."""
+
+    def __init__(self, slot: int, problem: str) -> None:
+        super().__init__(slot, problem)
+        self.slot, self.problem = slot, problem
+
+    def __str__(self) -> str:
+        return self.problem
+
+
+def is_users_file(filename: str) -> bool:
+    """Say whether the file is neither an installed library's nor ours."""
+    return not filename.startswith(("<", *_NOT_THE_USERS))
+
+
+def describe_exception(error: BaseException) -> str:
+    """Return one line, with the last place in the user's own code that the error passed."""
+    if isinstance(error, GlucoFmuError):
+        return str(error)
+    frames = [
+        frame
+        for frame in traceback.extract_tb(error.__traceback__)
+        if is_users_file(frame.filename)
+    ]
+    place = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
+    return f"{type(error).__name__}: {error}{place}"

@@ -1,0 +1,101 @@
+"""Runs a plain class, written for one patient, on a cohort."""
+
+from collections.abc import Callable, Mapping
+from copy import deepcopy
+from itertools import repeat
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cosim.arrays import PerPatient
+from pycontrol.plugins.faults import SlotError, describe_exception
+from pycontrol.protocol import Dose, Observation, Profile, needs_of
+
+_NUMBERS = {float, int, np.float64}
+
+
+class PatientProfile(NamedTuple):
+    """One patient's row of `Profile`, and the minutes between two calls of `step`."""
+
+    weight_kg: float
+    basal_u_h: float
+    carb_ratio_g_u: float
+    correction_mg_dl_u: float
+    daily_dose_u: float
+    step_min: int
+
+
+class PatientObservation(NamedTuple):
+    """One patient's row of `Observation`."""
+
+    cgm_mg_dl: float
+    announced_carbs_g: float
+    delivered_basal_u: float
+    delivered_bolus_u: float
+    delivered_long_acting_u: float
+    delivered_glucagon_ug: float
+    minute: int
+    minute_of_day: int
+    readings_mg_dl: list[float]
+
+
+class OnePatientAdapter:
+    """Makes a new `plain_class(profile, **options)` for each patient and run."""
+
+    def __init__(self, plain_class: Callable[..., Any], options: Mapping[str, Any]) -> None:
+        self.plain_class = plain_class
+        self.options = dict(options)
+        self.needs = needs_of(plain_class)
+
+    def start(self, profile: Profile, step_min: int) -> list[Any]:
+        columns = [getattr(profile, name).tolist() for name in PatientProfile._fields[:-1]]
+        instances: list[Any] = []
+        try:
+            for row in zip(*columns, repeat(step_min)):
+                # Lists and tables are copied, or patients would share them.
+                options = deepcopy(self.options)
+                instances.append(self.plain_class(PatientProfile._make(row), **options))
+        except (Exception, SystemExit) as error:
+            raise SlotError(len(instances), describe_exception(error)) from error
+        return instances
+
+    def step(
+        self, state: list[Any], observation: Observation
+    ) -> tuple[list[Any], Dose | PerPatient]:
+        columns = [getattr(observation, name).T.tolist() for name in PatientObservation._fields]
+        # Twice as fast as calling the class, whose constructor is written in Python.
+        rows = map(tuple.__new__, repeat(PatientObservation), zip(*columns, strict=True))
+        answers: list[Any] = []
+        try:
+            for instance, row in zip(state, rows, strict=True):
+                answers.append(instance.step(row))
+        except (Exception, SystemExit) as error:
+            raise SlotError(len(answers), describe_exception(error)) from error
+
+        if set(map(type, answers)) <= _NUMBERS:
+            return state, np.array(answers, dtype=float)
+        doses = [_as_dose(answer, slot) for slot, answer in enumerate(answers)]
+        return state, Dose(
+            *(np.array(amounts, dtype=float) for amounts in zip(*doses, strict=True))
+        )
+
+
+def _as_dose(answer: Any, slot: int) -> tuple[Any, ...]:
+    if isinstance(answer, Dose):
+        amounts: tuple[Any, ...] = answer
+    elif isinstance(answer, Mapping) and answer.keys() <= set(Dose._fields):
+        amounts = Dose(**answer)
+    elif any(hasattr(answer, name) for name in Dose._fields):
+        amounts = tuple(getattr(answer, name, 0.0) for name in Dose._fields)
+    else:
+        amounts = (answer, 0.0, 0.0, 0.0)
+    if set(map(type, amounts)) <= _NUMBERS:
+        return amounts
+    if all(isinstance(each, Real | np.ndarray) and np.size(each) == 1 for each in amounts):
+        return tuple(np.asarray(each).item() for each in amounts)
+    raise SlotError(
+        slot,
+        f"step returned {answer!r:.80}. Return a rate in U/h, or a Dose with any of "
+        f"{', '.join(Dose._fields)}.",
+    )

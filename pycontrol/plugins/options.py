@@ -1,0 +1,62 @@
+"""Checks a controller's options against its constructor."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, get_type_hints
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+
+from cosim.errors import InputError, suggest
+
+_BY_KEYWORD = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+_LENIENT = ConfigDict(arbitrary_types_allowed=True, coerce_numbers_to_str=True)
+
+
+def option_parameters(factory: Callable[..., Any], skip: int = 0) -> dict[str, inspect.Parameter]:
+    """Return the options of `factory`, whose first `skip` arguments are not the user's to set."""
+    parameters = list(inspect.signature(factory).parameters.values())[skip:]
+    return {each.name: each for each in parameters if each.kind in _BY_KEYWORD}
+
+
+def check_options(
+    factory: Callable[..., Any], options: Mapping[str, Any], name: str, skip: int = 0
+) -> dict[str, Any]:
+    """Return `options`, converted to the types that `factory` is annotated with."""
+    known = option_parameters(factory, skip)
+    takes_any = any(
+        each.kind is each.VAR_KEYWORD for each in inspect.signature(factory).parameters.values()
+    )
+    for key in options:
+        if key not in known and not takes_any:
+            remedy = suggest(key, known) if known else "It takes none."
+            raise InputError(f"Controller '{name}' has no option '{key}'. {remedy}")
+    for key, parameter in known.items():
+        if parameter.default is parameter.empty and key not in options:
+            raise InputError(f"Controller '{name}' needs an option: write '{name}:{key}=VALUE'.")
+
+    types = _annotations(factory, known)
+    checked = dict(options)
+    for key in (key for key in options if key in types):
+        try:
+            # In a tuple, because pydantic refuses a config for a type that has its own.
+            adapter: TypeAdapter[Any] = TypeAdapter(tuple[types[key]], config=_LENIENT)  # type: ignore[valid-type]
+            (checked[key],) = adapter.validate_python((options[key],))
+        except ValidationError as error:
+            reason = error.errors()[0]["msg"]
+            raise InputError(
+                f"Controller '{name}', option {key} = {options[key]!r}: {reason}."
+            ) from None
+    return checked
+
+
+def _annotations(
+    factory: Callable[..., Any], known: Mapping[str, inspect.Parameter]
+) -> dict[str, Any]:
+    types = {key: each.annotation for key, each in known.items() if each.annotation != each.empty}
+    if any(isinstance(annotation, str) for annotation in types.values()):
+        function = factory.__init__ if inspect.isclass(factory) else factory
+        try:
+            types |= get_type_hints(function, include_extras=True)
+        except NameError:  # A name that is imported only for type checkers.
+            return {key: kind for key, kind in types.items() if not isinstance(kind, str)}
+    return types
