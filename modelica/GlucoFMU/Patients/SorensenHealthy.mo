@@ -1,0 +1,28 @@
+within GlucoFMU.Patients;
+model SorensenHealthy "Sorensen's whole-body model of a healthy adult, with incretins"
+  extends BaseClasses.Sorensen(
+    fastingGlucose=89,
+    I(final secreted0=rPIR0, secreted=rPIR0*pancreas.release));
+
+  parameter Units.Insulin fastingInsulin(min=1, max=150) = 13 "Plasma insulin at fasting";
+  parameter Units.RateConstant alpha(min=0.005, max=3) = 0.048229 "Onset of beta-cell potentiation";
+  parameter Units.RateConstant beta(min=0.05, max=4) = 0.93141 "Onset of beta-cell inhibition";
+  parameter Units.RateConstant K(min=5e-4, max=0.5) = 0.0079378 "Refilling of the labile store";
+  parameter Units.InsulinRate gamma(min=0, max=15) = 0.57493 "Provision of insulin by potentiation";
+  parameter Units.RateConstant M1(min=5e-4, max=0.5) = 0.007968 "Gain of the lasting phase of release";
+  parameter Units.RateConstant M2(min=0, max=1) = 0.136495 "Gain of the first phase of release";
+  parameter Real phi1(unit="L/pmol", min=0, max=0.03) = 0.003 "Potentiation by incretins";
+  parameter Real phi2(unit="L/(pmol.min)", min=0, max=0.001) = 0.0001 "Direct release by incretins";
+  final parameter Real rPIR0(unit="mU/min") =
+    (I.clearance*fastingInsulin/(1 - I.FP) - basalInsulin)/(1 - I.FL) "Release at fasting";
+
+  Parts.Pancreas pancreas(
+    final alpha=alpha, final beta=beta, final K=K, final gamma=gamma, final M1=M1, final M2=M2,
+    final phi1=phi1, final phi2=phi2, final fasting=G.GH0,
+    glucose=G.heart.c, eaten=1000*toReference*gut.inflow);
+initial equation
+  assert(rPIR0 >= 0,
+    "No steady state: basalInsulin alone gives more than fastingInsulin. Lower the one or raise the other.");
+  annotation (experiment(StopTime=86400, Tolerance=1e-8), Documentation(info="<html>
+<p>The pancreas has the values of Alvehag and Martin (2006).</p></html>"));
+end SorensenHealthy;
