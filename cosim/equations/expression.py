@@ -123,18 +123,23 @@ def substitute(root: Node, meanings: Mapping[str, Node]) -> Node:
     return new[root]
 
 
-def evaluate(roots: Iterable[Node], values: Mapping[str, Any]) -> list[Any]:
-    """Return the value of each root. Names may stand for numbers or arrays."""
+def evaluator(roots: Iterable[Node]) -> Callable[[Mapping[str, Any]], list[Any]]:
+    """Return a function that gives each root's value. Names may stand for numbers or arrays."""
     roots = list(roots)
-    known: dict[Node, Any] = {}
-    with np.errstate(all="ignore"):  # Both branches of an `if` are computed.
-        for node in in_order(roots):
-            if node.arguments:
-                result = OPERATIONS[node.operation](*(known[a] for a in node.arguments))
-                known[node] = np.asarray(result, dtype=float)
-            else:
-                known[node] = values[node.name] if node.name else node.value
-    return [known[root] for root in roots]
+    nodes = in_order(roots)
+
+    def evaluate(values: Mapping[str, Any]) -> list[Any]:
+        known: dict[Node, Any] = {}
+        with np.errstate(all="ignore"):  # Both branches of an `if` are computed.
+            for node in nodes:
+                if node.arguments:
+                    result = OPERATIONS[node.operation](*[known[a] for a in node.arguments])
+                    known[node] = np.asarray(result, dtype=float)
+                else:
+                    known[node] = values[node.name] if node.name else node.value
+        return [known[root] for root in roots]
+
+    return evaluate
 
 
 def _compute(operation: str, values: list[float]) -> Any:

@@ -1,0 +1,171 @@
+"""Holds the patients' states and runs the kernel on them."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from cosim.arrays import Floats, Mask, PerPatient
+from cosim.engines.lockstep.kernel import DIVERGED, FAULTS, FIRST_CHECK, LANES, MOST_SUBSTEPS
+from cosim.engines.lockstep.plan import Plan, equations_of, make_plan
+from cosim.engines.lockstep.stiffness import least_substeps
+from cosim.engines.protocol import Patients
+from cosim.equations.expression import Node, evaluator
+from cosim.errors import InputError, SimulationError, suggest
+from cosim.models.interface import INPUTS, REQUIRED_INPUTS
+
+
+class LockstepEngine:
+    """The kernel is chosen at the first step, once it is known which inputs are driven."""
+
+    def __init__(self, patients: Patients) -> None:
+        self._model, self._names = patients.model, patients.names
+        self._equations = equations_of(patients.model)
+        system = self._equations.system
+        self._fixed = {
+            **system.defaults,
+            **self._equations.inputs_at_rest(),
+            **_checked_parameters(patients),
+        }
+        self._starts = dict(zip(system.starts, self._rows(system.starts.values()), strict=True))
+        self._start_glucose = self._rows(self._equations.outputs(system), self._starts)
+        self._faults = self._start_faults()
+        self._connected = frozenset(REQUIRED_INPUTS)
+        self._plan: Plan | None = None
+        self._waiting = dict(self._starts)  # The states, while no kernel holds them.
+        self._memory = self._start_memory = np.empty((0, 0, LANES))
+        self._inputs: Floats | None = None
+        self.glucose_mg_dl = self._start_glucose.copy()
+
+    def reset(self, which: Mask) -> None:
+        for fault, message in self._faults:
+            if (refused := fault & which).any():
+                raise InputError(
+                    f"{self._model.name} refuses the parameters of patient "
+                    f"'{self._names[refused.argmax()]}': {message.rstrip('. ')}."
+                )
+        slots = np.flatnonzero(which)
+        self.glucose_mg_dl[:, slots] = self._start_glucose[:, slots]
+        if self._plan is None:
+            self._waiting = {
+                state: np.where(which, self._starts[state], value)
+                for state, value in self._waiting.items()
+            }
+        else:
+            blocks, lanes = np.divmod(slots, LANES)
+            states = slice(self._start_memory.shape[1])
+            self._memory[blocks, states, lanes] = self._start_memory[blocks, :, lanes]
+        if len(slots) == len(which):
+            self._inputs = None
+
+    def connect(self, port: str) -> None:
+        if port not in self._connected and port in self._model.ports:
+            self._waiting, self._plan = self._states(), None
+            self._connected |= {port}
+
+    def advance(self, inputs: Floats, active: Mask) -> None:
+        plan = self._plan or self._load_kernel()
+        # The kernel follows bare pointers, so it must not see any other layout.
+        if inputs.shape[::2] != (len(INPUTS), len(self._names)) or len(active) != len(self._names):
+            raise ValueError(f"inputs has the shape {inputs.shape}, not (port, minute, slot)")
+        self._inputs = inputs = np.ascontiguousarray(inputs, dtype=np.float64)
+        active = np.ascontiguousarray(active, dtype=np.bool_)
+        if fault := plan.kernel.advance(self._memory, inputs, active, self.glucose_mg_dl):
+            slot, code = divmod(fault, FAULTS)
+            cause = (
+                f"its equations cannot be solved with {MOST_SUBSTEPS} steps a minute. "
+                "Check its parameters, or use --engine fmpy"
+                if code == DIVERGED
+                else plan.system.checks[code - FIRST_CHECK][1].rstrip(". ")
+            )
+            raise SimulationError(
+                f"{self._model.name} stopped for patient '{self._names[slot]}': {cause}."
+            )
+
+    def read(self, variable: str) -> PerPatient:
+        variables = self._equations.system.variables
+        if variable not in variables:
+            raise InputError(
+                f"{self._model.name} has no variable '{variable}'. {suggest(variable, variables)}"
+            )
+        values = self._states()
+        for i, port in enumerate(INPUTS):
+            if self._inputs is not None and port in self._connected:
+                values[self._equations.ports[port]] = self._inputs[i, -1]
+        return self._rows([variables[variable]], values)[0]
+
+    def close(self) -> None:
+        pass
+
+    def _rows(self, nodes: Iterable[Node], changing: Mapping[str, Any] | None = None) -> Floats:
+        results = evaluator(nodes)({**self._fixed, **(changing or {})})
+        rows = np.empty((len(results), len(self._names)))
+        for row, result in zip(rows, results, strict=True):
+            row[:] = result
+        return rows
+
+    def _start_faults(self) -> list[tuple[Mask, str]]:
+        system = self._equations.system
+        faults = []
+        for checks, states in ((system.initial_checks, {}), (system.checks, self._starts)):
+            holds = self._rows((condition for condition, _ in checks), states)
+            faults += [(row == 0, message) for row, (_, message) in zip(holds, checks, strict=True)]
+        finite = np.isfinite([*self._starts.values(), *self._start_glucose]).all(axis=0)
+        faults.append((~finite, "they give no finite starting state"))
+        return [(fault, message) for fault, message in faults if fault.any()]
+
+    def _states(self) -> dict[str, Floats]:
+        if self._plan is None:
+            return dict(self._waiting)
+        held = {
+            state: self._memory[:, row].flatten()[: len(self._names)]
+            for row, state in enumerate(self._plan.kernel.states)
+        }
+        return self._waiting | held
+
+    def _load_kernel(self) -> Plan:
+        empty = frozenset(
+            state
+            for state, value in self._waiting.items()
+            if not value.any() and not self._starts[state].any()
+        )
+        plan = make_plan(self._equations, self._connected, empty)
+        kernel = plan.kernel
+        starts = np.array([self._starts[state] for state in kernel.states])
+        scales = np.abs(starts[: len(plan.nominals)]) + np.array(plan.nominals)[:, None]
+        rows = [
+            *(self._waiting[state] for state in kernel.states),
+            *self._rows(kernel.coefficients),
+            least_substeps(plan.slopes_per_min, self._fixed | self._starts, scales),
+        ]
+        self._memory, self._start_memory = _in_blocks(np.array(rows)), _in_blocks(starts)
+        self._plan = plan
+        return plan
+
+
+def _checked_parameters(patients: Patients) -> dict[str, Floats]:
+    known = patients.model.parameters
+    for name, values in patients.parameters.items():
+        if name not in known:
+            raise InputError(
+                f"{patients.model.name} has no parameter '{name}'. {suggest(name, known)}"
+            )
+        low, high = known[name].minimum, known[name].maximum
+        if (outside := ~(np.isfinite(values) & (values >= low) & (values <= high))).any():
+            slot = outside.argmax()
+            raise InputError(
+                f"Patient '{patients.names[slot]}' has {name} = {values[slot]:g}. "
+                f"{patients.model.name} needs a number from {low:g} to {high:g}."
+            )
+    return {name: np.array(values, dtype=float) for name, values in patients.parameters.items()}
+
+
+def _in_blocks(rows: Floats) -> Floats:
+    """Return (block, row, lane), starting on a cache line. Spare lanes repeat the last patient."""
+    padded = np.pad(rows, ((0, 0), (0, -rows.shape[1] % LANES)), mode="edge")
+    blocks = padded.reshape(len(rows), -1, LANES).swapaxes(0, 1)
+    spacious = np.empty(blocks.size + 8)
+    offset = -spacious.ctypes.data % 64 // 8
+    aligned = spacious[offset : offset + blocks.size].reshape(blocks.shape)
+    aligned[:] = blocks
+    return aligned

@@ -1,0 +1,92 @@
+"""A model's equations, cut down to one study and ready to run. Plans are kept for reuse."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from cosim.engines.lockstep.kernel import Kernel, make_kernel
+from cosim.engines.lockstep.reduction import without_unused_parts
+from cosim.equations.document import EquationsFile
+from cosim.equations.expression import Node, apply, number
+from cosim.equations.system import System, build_system
+from cosim.errors import UnsupportedModelError
+from cosim.models.interface import INPUTS, OUTPUTS
+from cosim.models.model import Model
+
+# With no nominal value the size of a state is unknown, so its error is judged nearly relatively.
+_UNKNOWN_NOMINAL = 1e-3
+
+
+@dataclass(frozen=True, eq=False)
+class Equations:
+    file: EquationsFile
+    system: System
+    ports: Mapping[str, str]  # The variable behind each port.
+    time_unit_s: float
+
+    def inputs_at_rest(self) -> dict[str, float]:
+        rest = {self.ports[port]: spec.rest for port, spec in INPUTS.items() if port in self.ports}
+        return {**self.system.inputs, **rest}
+
+    def outputs(self, system: System) -> list[Node]:
+        return [system.variables[self.ports.get(p, self.ports["plasmaGlucose"])] for p in OUTPUTS]
+
+
+@dataclass(frozen=True)
+class Plan:
+    system: System
+    slopes_per_min: Mapping[str, Node]
+    nominals: list[float]
+    kernel: Kernel
+
+
+def why_unsupported(model: Model) -> str | None:
+    """Return the reason that the lockstep engine cannot run `model`, if there is one."""
+    if model.equations_file is None:
+        return "an FMU holds no equations"
+    if any(port.scale != 1 for port in model.ports.values()):
+        return "its ports are in other units"
+    return _read(model.equations_file, model.digest).unsupported
+
+
+def equations_of(model: Model) -> Equations:
+    if reason := why_unsupported(model):
+        raise UnsupportedModelError(
+            f"The lockstep engine cannot run {model.name}: {reason}. Use --engine fmpy."
+        )
+    ports = tuple((name, port.variable) for name, port in model.ports.items())
+    return _equations(model.equations_file, model.digest, ports, model.time_unit_s)
+
+
+@lru_cache(maxsize=32)
+def _read(path: Path, digest: str) -> EquationsFile:
+    return EquationsFile.read(path)
+
+
+@lru_cache(maxsize=32)
+def _equations(
+    path: Path, digest: str, ports: tuple[tuple[str, str], ...], time_unit_s: float
+) -> Equations:
+    file = _read(path, digest)
+    return Equations(file, build_system(file), dict(ports), time_unit_s)
+
+
+@lru_cache(maxsize=64)
+def make_plan(equations: Equations, connected: frozenset[str], empty: frozenset[str]) -> Plan:
+    """`connected` are the ports that are driven, and `empty` the states that now hold 0."""
+    inputs = {equations.ports[port]: i for i, port in enumerate(INPUTS) if port in connected}
+    fixed = {name: value for name, value in equations.inputs_at_rest().items() if name not in inputs}
+    system = without_unused_parts(equations.system, fixed, empty)
+    per_min = number(60 / equations.time_unit_s)
+    slopes = {state: apply("multiply", per_min, node) for state, node in system.slopes.items()}
+    declared = [equations.file.variables.get(state) for state in slopes]
+    nominals = [abs(about.nominal) if about and about.nominal else _UNKNOWN_NOMINAL for about in declared]
+    kernel = make_kernel(
+        slopes_per_min=slopes,
+        nominals=nominals,
+        updates=system.updates,
+        outputs=[*equations.outputs(system), *(condition for condition, _ in system.checks)],
+        inputs=inputs,
+    )
+    return Plan(system, slopes, nominals, kernel)

@@ -1,0 +1,111 @@
+"""Elementary functions for numba loops. A call into libm would stop a loop from vectorising."""
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from numba import njit, types
+from numba.extending import intrinsic
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# No flag lets the compiler reorder sums or assume that NaN is absent.
+_OPTIONS: dict[str, Any] = {"fastmath": {"contract", "nsz"}, "error_model": "numpy"}
+
+
+def inlined(function: Function) -> Function:
+    """Compile a function that only other compiled functions call."""
+    return njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(
+        function
+    )
+
+
+def compiled(function: Function) -> Function:
+    """Compile a function that Python calls, and keep the machine code on disk."""
+    return njit(cache=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+
+
+def _select(_: Any, condition: Any, yes: Any, no: Any) -> Any:
+    signature = types.float64(types.boolean, types.float64, types.float64)
+    return signature, lambda context, builder, _, arguments: builder.select(*arguments)
+
+
+def _reinterpret(_: Any, value: Any) -> Any:
+    result = types.int64 if value == types.float64 else types.float64
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        return builder.bitcast(arguments[0], context.get_value_type(result))
+
+    return result(value), generate
+
+
+select: Callable[[Any, float, float], float] = intrinsic(_select)  # An `if` with no branch.
+_bits: Callable[[float], int] = intrinsic(_reinterpret)
+_from_bits: Callable[[int], float] = intrinsic(_reinterpret)
+
+_LN2 = math.log(2.0)
+_ROUNDER = 1.5 * 2.0**52  # Adding it leaves the nearest integer in the low bits.
+_HALF_ROOT_BITS = 0x3FE6A09E667F3BCD  # Of the square root of one half.
+_EXP_SERIES = tuple(1 / math.factorial(k) for k in range(10))
+_ATANH_SERIES = tuple(2 / (2 * k + 1) for k in range(7))
+_SINE_SERIES = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(7))
+# A minimax fit of tanh(x)/x on 0 to 9, as a ratio of polynomials in x².
+_TANH_ABOVE = (1.0, 0.1338031443899865, 3.4947545767594194e-3, 2.0596018375966e-5, 1.33379607011e-8)
+_TANH_BELOW = (1.0, 0.4671363186251044, 2.587377775986e-2, 3.284298228958304e-4, 7.76941987416e-7)
+
+
+@inlined
+def _polynomial(x: float, coefficients: tuple[float, ...]) -> float:
+    total = coefficients[len(coefficients) - 1]
+    for k in range(len(coefficients) - 2, -1, -1):
+        total = total * x + coefficients[k]
+    return total
+
+
+@inlined
+def clip(x: float, low: float, high: float) -> float:
+    """NaN stays NaN."""
+    x = select(x < low, low, x)
+    return select(x > high, high, x)
+
+
+@inlined
+def tanh(x: float) -> float:
+    """Within 6e-8."""
+    x = clip(x, -9.0, 9.0)
+    return x * _polynomial(x * x, _TANH_ABOVE) / _polynomial(x * x, _TANH_BELOW)
+
+
+@inlined
+def exp(x: float) -> float:
+    """Within a relative 1e-11, from 1e-300 to 1e300. Beyond, it gives 0 and infinity."""
+    shifted = x * (1 / _LN2) + _ROUNDER
+    rest = x - (shifted - _ROUNDER) * _LN2
+    result = _polynomial(rest, _EXP_SERIES) * _from_bits((_bits(shifted) + 1023) << 52)
+    return select(x < -700.0, 0.0, select(x > 700.0, math.inf, result))
+
+
+@inlined
+def log(x: float) -> float:
+    """Within 1e-11 for normal numbers."""
+    exponent = (_bits(x) - _HALF_ROOT_BITS) >> 52
+    mantissa = _from_bits(_bits(x) - (exponent << 52))
+    ratio = (mantissa - 1.0) / (mantissa + 1.0)
+    whole = _from_bits(_bits(_ROUNDER) + exponent) - _ROUNDER
+    result = whole * _LN2 + ratio * _polynomial(ratio * ratio, _ATANH_SERIES)
+    return select(x > 0.0, select(x < math.inf, result, x), select(x == 0.0, -math.inf, math.nan))
+
+
+@inlined
+def power(base: float, exponent: float) -> float:
+    size = exp(exponent * log(abs(base)))
+    half = 0.5 * exponent
+    parity = abs(half - ((half + _ROUNDER) - _ROUNDER))
+    sign = select(parity == 0.0, 1.0, select(parity == 0.5, -1.0, math.nan))
+    return select(exponent == 0.0, 1.0, select(base < 0.0, sign * size, size))
+
+
+@inlined
+def small_sine(x: float) -> float:
+    """Within 1e-9, from -π/2 to π/2."""
+    return x * _polynomial(x * x, _SINE_SERIES)
