@@ -45,3 +45,4 @@ class Model:
     equations_file: Path | None = None  # Read by `cosim.equations`; a foreign FMU has none.
     time_unit_s: float = 1.0
     trusted: bool = True  # False for a binary that was not compiled here.
+    family: str | None = None  # The built-in model that this is or extends, whose cohorts it takes.

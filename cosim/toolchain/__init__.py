@@ -1,0 +1,1 @@
+"""OpenModelica: installing it, translating models with it and building FMUs."""

@@ -1,0 +1,67 @@
+"""Finds the class that the user means in their Modelica file."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from cosim.errors import InputError, suggest
+from cosim.files.atomic import atomic_path
+from cosim.paths import cache_dir
+from cosim.toolchain.compiler import chosen_compiler
+from cosim.toolchain.omc import run_script
+from cosim.toolchain.source import LIBRARY_NAME, Source, digest_of, modelica_file, text_digest
+
+
+@dataclass(frozen=True)
+class FoundClass:
+    source: Source
+    ancestors: tuple[str, ...]  # Nearest first, as far as the first that is outside the file.
+
+
+def find_class(path: Path, class_name: str | None = None) -> FoundClass:
+    """Return the named class of a file or package; its last name alone will do if that is unique.
+
+    With no name, it is the model named like the file, else the only model, else the only one
+    that extends a class of GlucoFMU.
+    """
+    file = modelica_file(path)
+    rows = [line.split("\t") for line in _listing(file).splitlines()]
+    parents = {name: inherited for name, _, *inherited in rows}
+    models = [name for name, runs, *_ in rows if runs == "true"]
+    if not models:
+        raise InputError(f"{path} holds no model or block that can be simulated.")
+
+    def ancestors(name: str) -> tuple[str, ...]:
+        found = list(parents[name])
+        for ancestor in found:  # The list grows as it is walked.
+            found += [other for other in parents.get(ancestor, []) if other not in found]
+        return tuple(found)
+
+    def named(wanted: str) -> list[str]:
+        return [wanted] if wanted in models else [m for m in models if m.endswith(f".{wanted}")]
+
+    if class_name:
+        choices = [named(class_name)]
+        problem = f"{path} has no single model '{class_name}'. {suggest(class_name, models)}"
+    else:
+        ours = f"{LIBRARY_NAME}."
+        derived = [m for m in models if any(name.startswith(ours) for name in ancestors(m))]
+        choices = [named(file.stem), models, derived]
+        problem = (
+            f"{path} holds several models: {', '.join(models[:20])}. "
+            f"Name one, as in {path}:{models[-1]}"
+        )
+    for choice in choices:
+        if len(choice) == 1:
+            return FoundClass(Source(choice[0], file), ancestors(choice[0]))
+    raise InputError(problem)
+
+
+def _listing(file: Path) -> str:
+    key = digest_of(text_digest(file), chosen_compiler().version)
+    cached = cache_dir() / "translations" / f"{key}.classes"
+    if not cached.exists():
+        with TemporaryDirectory(prefix="glucofmu-") as folder, atomic_path(cached) as partial:
+            listing = run_script("classes", Source("Any", file), Path(folder), writes="classes.txt")
+            partial.write_bytes(listing.read_bytes())
+    return cached.read_text(encoding="utf-8")

@@ -1,0 +1,60 @@
+"""Puts conda-forge's OpenModelica, with a C compiler, in the user's cache."""
+
+import asyncio
+import shutil
+import sys
+from pathlib import Path
+
+from filelock import FileLock
+
+from cosim.errors import ToolchainError
+from cosim.toolchain.compiler import (
+    OMC_VERSION,
+    OWN_OMC,
+    Compiler,
+    chosen_compiler,
+    installed_marker,
+    managed_prefix,
+)
+
+
+def install_toolchain(*, force: bool = False) -> Compiler:
+    """Make sure that there is a Modelica compiler, and return it.
+
+    Nothing is downloaded if it is there already, unless `force` is set, or if `GLUCOFMU_OMC`
+    names the user's own.
+    """
+    compiler = chosen_compiler()
+    if not compiler.managed:
+        return compiler
+    prefix = managed_prefix()
+    prefix.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{prefix}.lock"):
+        if force or not installed_marker().exists():
+            # Packages record their own path, so they cannot be installed aside and then moved.
+            installed_marker().unlink(missing_ok=True)
+            shutil.rmtree(prefix, ignore_errors=True)
+            _install_packages(prefix)
+            installed_marker().touch()
+    return compiler
+
+
+def _install_packages(prefix: Path) -> None:
+    import rattler
+
+    async def solve_and_install() -> None:
+        packages = await rattler.solve(
+            ["conda-forge"],
+            [f"omcompiler=={OMC_VERSION}"],
+            virtual_packages=rattler.VirtualPackage.detect(),
+        )
+        await rattler.install(packages, target_prefix=prefix, show_progress=sys.stderr.isatty())
+
+    try:
+        asyncio.run(solve_and_install())
+    except Exception as error:  # Rattler's errors share no narrower base.
+        raise ToolchainError(
+            f"Could not install OpenModelica {OMC_VERSION} from conda-forge: {error}\n"
+            "Check the network and that 2 GB of disk are free, then run the command again. "
+            f"Or install OpenModelica yourself and set {OWN_OMC} to the path of omc."
+        ) from error

@@ -1,0 +1,77 @@
+"""A Modelica class and the files that it is read from."""
+
+import hashlib
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from cosim.errors import InputError
+from cosim.paths import MODELICA_DIR
+
+LIBRARY_NAME = "GlucoFMU"
+MAX_SOURCE_BYTES = 50_000_000
+
+_CLASS_NAME = re.compile(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)*", re.ASCII)
+_SOURCE_SUFFIXES = {".mo", ".c", ".h"}
+
+
+def digest_of(*parts: str | bytes) -> str:
+    """Return a short hash of the parts, in which their borders count too."""
+    total = hashlib.sha256()
+    for part in parts:
+        total.update(hashlib.sha256(part.encode() if isinstance(part, str) else part).digest())
+    return total.hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class Source:
+    class_name: str
+    file: Path | None = None  # The user's file or package.mo. None for a class of GlucoFMU.
+    variant: str = ""  # Modelica text that is loaded last, such as a class with other defaults.
+
+    def __post_init__(self) -> None:
+        if not _CLASS_NAME.fullmatch(self.class_name):
+            raise InputError(
+                f"'{self.class_name}' is not a plain Modelica class name, such as Package.Model."
+            )
+
+    @property
+    def identifier(self) -> str:
+        """The FMU's model identifier, which must be a name in C."""
+        return self.class_name.replace(".", "_")
+
+
+def library_file() -> Path:
+    return MODELICA_DIR / LIBRARY_NAME / "package.mo"
+
+
+def modelica_file(path: Path) -> Path:
+    """Return the file to give omc for `path`, which may be a package's folder."""
+    file = path / "package.mo" if path.is_dir() else path
+    if not file.is_file():
+        raise InputError(f"There is no Modelica file {file}.")
+    if re.search(r'["\\\n]', file.absolute().as_posix()):  # omc would paste it into C as it is.
+        raise InputError(f"OpenModelica cannot take a quote or backslash in a path. Rename {file}.")
+    return file.absolute()
+
+
+def source_texts(file: Path | None) -> list[bytes]:
+    """Return the contents of a file, or of all the sources in its package."""
+    if file is None:
+        return []
+    files = [file]
+    if file.name == "package.mo":
+        files = sorted(path for path in file.parent.rglob("*") if path.suffix in _SOURCE_SUFFIXES)
+    if sum(path.stat().st_size for path in files) > MAX_SOURCE_BYTES:
+        raise InputError(f"{file} is over the limit of {MAX_SOURCE_BYTES // 10**6} MB of source.")
+    return [path.read_bytes() for path in files]
+
+
+def uses_library(file: Path | None) -> bool:
+    return file is None or any(LIBRARY_NAME.encode() in text for text in source_texts(file))
+
+
+def text_digest(file: Path | None) -> str:
+    """Return a hash of every text that omc reads for `file`. It needs no compiler."""
+    library = library_file() if uses_library(file) else None
+    return digest_of(*source_texts(file), *source_texts(library))
