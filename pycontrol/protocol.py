@@ -18,8 +18,12 @@ class Controller(Protocol[State]):
     The constructor takes options as keywords. Memory lives in `State`, never in the controller,
     so nothing carries over from one run to the next. `step` may update the state in place.
 
-    Two members are optional: `needs`, a `Needs`, and `finish(state)`, which is called once after
-    each run, however it ended, to release what `start` opened.
+    Three members are optional:
+
+    - `needs`, a `Needs`.
+    - `finish(state)`, called once after each run, however it ended, to release what `start` opened.
+    - `cost_us`, the rough time of one decision for one patient, in microseconds. Trials split the
+      patients of a slow controller more finely among workers.
     """
 
     def start(self, profile: Profile, step_min: int) -> State:

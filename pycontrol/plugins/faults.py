@@ -1,5 +1,6 @@
 """Errors that blame a controller."""
 
+import os
 import sysconfig
 import traceback
 from pathlib import Path
@@ -7,8 +8,9 @@ from pathlib import Path
 from cosim.errors import GlucoFmuError, SimulationError
 
 _NOT_THE_USERS = (
-    *(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib")),
-    *(str(Path(__file__).parents[2] / package) for package in ("cosim", "pycontrol")),
+    "<",  # As in "<frozen importlib>".
+    sysconfig.get_path("stdlib"),
+    *(f"{Path(__file__).parents[2] / package}{os.sep}" for package in ("cosim", "pycontrol")),
 )
 
 
@@ -37,7 +39,8 @@ class SlotError(SimulationError):
 
 def is_users_file(filename: str) -> bool:
     """Say whether the file is neither an installed library's nor ours."""
-    return not filename.startswith(("<", *_NOT_THE_USERS))
+    installed = {"site-packages", "dist-packages"}.intersection(Path(filename).parts)
+    return not installed and not filename.startswith(_NOT_THE_USERS)
 
 
 def describe_exception(error: BaseException) -> str:

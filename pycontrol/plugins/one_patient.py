@@ -47,6 +47,7 @@ class OnePatientAdapter:
         self.plain_class = plain_class
         self.options = dict(options)
         self.needs = needs_of(plain_class)
+        self.cost_us = getattr(plain_class, "cost_us", 1.0)
 
     def start(self, profile: Profile, step_min: int) -> list[Any]:
         columns = [getattr(profile, name).tolist() for name in PatientProfile._fields[:-1]]
