@@ -1,0 +1,96 @@
+"""Turns a cohort's name or file into patients."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from cosim.cohorts.cohort import Cohort
+from cosim.cohorts.populations import NOMINAL, population_of, roster_of
+from cosim.cohorts.profiles import with_profiles
+from cosim.cohorts.roster import Roster, join, parameter_fault
+from cosim.engines.protocol import Patients
+from cosim.errors import InputError, suggest
+from cosim.models.model import Model
+
+_SAMPLE = re.compile(r"sample\s*:\s*(\d[\d_,]{0,14})\s*(?::(.+))?", re.IGNORECASE | re.ASCII)
+_TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
+
+
+def cohort_names(model: Model) -> dict[str, str]:
+    """Return the cohorts that the model has, each with a line that describes it."""
+    named = {name: about.description for name, about in population_of(model).sets.items()}
+    return named | {"sample:N": "N plausible patients, drawn with the seed and titrated"}
+
+
+def default_cohort(model: Model) -> str:
+    """A table would overwrite what the user changed in their own model, so that runs as written."""
+    return "all" if model.name == model.family else NOMINAL
+
+
+def load_cohort(
+    model: Model,
+    spec: str | Path | None = None,
+    seed: int = 0,
+    parameters: Mapping[str, float] = {},
+) -> Cohort:
+    """Return patients with their therapy profiles.
+
+    `spec` is one of `cohort_names(model)`, a patient's name, several of these with commas between,
+    a CSV file, `sample:N`, or `sample:N:OTHER` for a draw around another cohort. `seed` matters
+    only to a sample. `parameters` are set for every patient, before anything is titrated.
+    """
+    return with_profiles(model, _load_roster(model, spec, seed, parameters))
+
+
+def load_patients(
+    model: Model,
+    spec: str | Path | None = None,
+    seed: int = 0,
+    parameters: Mapping[str, float] = {},
+) -> Patients:
+    """Return the patients of `load_cohort` without profiles, so that no dose is ever tried."""
+    return _load_roster(model, spec, seed, parameters).on(model)
+
+
+def _load_roster(
+    model: Model, spec: str | Path | None, seed: int, parameters: Mapping[str, float]
+) -> Roster:
+    for name, value in parameters.items():
+        if fault := parameter_fault(model, name, np.array([value], dtype=float)):
+            raise InputError(f"The parameter {fault[1]}")
+    text = default_cohort(model) if spec is None else str(spec).strip()
+    if sample := _SAMPLE.fullmatch(text):
+        from cosim.cohorts.sampling import sample_roster
+
+        around = _listed(model, sample[2].strip()) if sample[2] else None
+        count = int(re.sub("[_,]", "", sample[1]))
+        return sample_roster(model, count, seed, around).setting(parameters)
+    return _listed(model, text).setting(parameters)
+
+
+def _listed(model: Model, text: str) -> Roster:
+    sets = population_of(model).sets
+    if text.lower() not in sets and text.lower().endswith(_TABLE_SUFFIXES):
+        from cosim.cohorts.csv_format import read_roster
+
+        return read_roster(model, Path(text).expanduser())
+    names = [name.strip().lower() for name in text.split(",") if name.strip()] or [text]
+    rosters = {name: roster_of(model, sets[name]) for name in names if name in sets}
+    if len(rosters) < len(set(names)):
+        tables = {about.table: about._replace(prefix="") for about in sets.values()}
+        everyone = [roster_of(model, about) for about in tables.values()]
+        rosters |= {n: r.take(np.array([i])) for r in everyone for i, n in enumerate(r.names)}
+    for name in names:
+        if name.startswith("sample") and name not in rosters:
+            raise InputError(
+                f"Cannot read the cohort '{text}'. Write sample:N with a whole number, as in "
+                "sample:200, or sample:200:adults to draw around another cohort."
+            )
+        if name not in rosters:
+            raise InputError(
+                f"{model.name} has no cohort or patient '{name}'. "
+                f"{suggest(name, [*sets, *rosters])} sample:N or a .csv file works too."
+            )
+    return join(model, [rosters[name] for name in names])

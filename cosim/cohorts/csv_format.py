@@ -1,0 +1,97 @@
+"""Cohorts as CSV files: a row for each patient, a column for each parameter and profile field."""
+
+from collections.abc import Collection
+from dataclasses import fields
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from cosim.arrays import Mask
+from cosim.cohorts.cohort import Cohort, Profile
+from cosim.cohorts.roster import MAX_PATIENTS, Roster, parameter_fault
+from cosim.errors import InputError, suggest
+from cosim.files.atomic import refuse_existing
+from cosim.files.tables import column_key, read_table, write_table
+from cosim.models.model import Model
+
+FORMAT_VERSION = 1
+PROFILE_COLUMNS = tuple(field.name for field in fields(Profile))
+
+
+def cohort_table(model: Model, cohort: Cohort) -> pd.DataFrame:
+    """Return the cohort as its CSV file holds it."""
+    therapy = {name: getattr(cohort.profile, name) for name in PROFILE_COLUMNS}
+    if (
+        "weight" in cohort.parameters
+        and (cohort.parameters["weight"] == therapy["weight_kg"]).all()
+    ):
+        del therapy["weight_kg"]  # One weight to edit, not two.
+    if clash := {"patient", "cohort_format", "model", *PROFILE_COLUMNS} & set(cohort.parameters):
+        raise InputError(f"A cohort file cannot hold a parameter named '{min(clash)}'. Rename it.")
+    about = {"cohort_format": FORMAT_VERSION, "model": model.family or ""}
+    return pd.DataFrame({"patient": cohort.names, **about, **therapy, **cohort.parameters})
+
+
+def write_cohort(model: Model, cohort: Cohort, path: Path | str) -> None:
+    """Write the cohort to a new CSV file, from which `load_cohort` returns the same numbers."""
+    refuse_existing(Path(path))
+    write_table(cohort_table(model, cohort), path)
+
+
+def read_roster(model: Model, path: Path, ignoring: Collection[str] = ()) -> Roster:
+    """Read a cohort file. An empty cell takes the model's default, or is left for titration."""
+    known = ["cohort_format", "model", *PROFILE_COLUMNS, *model.parameters]
+    table = read_table(path, ["patient"], known, others="keep")
+    _check_origin(model, table, path)
+    for name in table.columns:
+        if name not in {"patient", *known, *ignoring}:
+            twin = any(column_key(name) == column_key(other) for other in table if other != name)
+            remedy = "Remove it." if twin else suggest(name, [n for n in known if n not in table])
+            raise InputError(
+                f"{path}: column '{name}' is neither a parameter of {model.name} nor part of a "
+                f"therapy profile. {remedy}"
+            )
+    if len(table) > MAX_PATIENTS:
+        raise InputError(f"{path} has more than {MAX_PATIENTS:,} patients. Split it.")
+
+    def refuse(rows: Mask, column: str, problem: str) -> None:
+        if rows.any():
+            raise InputError(
+                f"{path}, line {table.index[rows.argmax()]}, column '{column}': {problem}"
+            )
+
+    refuse(table["patient"].duplicated().to_numpy(), "patient", "the name is taken. Change it.")
+    parameters = {
+        name: table[name].fillna(model.parameters[name].default).to_numpy(float, copy=True)
+        for name in table.columns
+        if name in model.parameters and name not in PROFILE_COLUMNS
+    }
+    therapy = {n: table[n].to_numpy(float, copy=True) for n in PROFILE_COLUMNS if n in table}
+    for name, values in therapy.items():
+        if name in ("basal_u_h", "daily_dose_u"):
+            refuse(values < 0, name, "it cannot be negative. Correct it, or leave it empty.")
+        else:
+            refuse(values <= 0, name, "it must be above 0. Correct it, or leave it empty.")
+    if "weight_kg" in therapy and "weight" in model.parameters and "weight" not in parameters:
+        weight_kg = therapy.pop("weight_kg")  # The only weight given is the body's too.
+        parameters["weight"] = np.nan_to_num(weight_kg, nan=model.parameters["weight"].default)
+    for name, values in parameters.items():
+        if fault := parameter_fault(model, name, values):
+            refuse(np.arange(len(table)) == fault[0], name, fault[1])
+    return Roster(tuple(table["patient"].tolist()), parameters, therapy)
+
+
+def _check_origin(model: Model, table: pd.DataFrame, path: Path) -> None:
+    if "cohort_format" in table and (version := table["cohort_format"].max()) > FORMAT_VERSION:
+        raise InputError(
+            f"{path} is in cohort format {version:g}, and this glucofmu reads up to "
+            f"{FORMAT_VERSION}. Upgrade glucofmu."
+        )
+    if "model" in table and model.family:
+        others = set(table["model"].str.lower()) - {"", model.family, model.name.lower()}
+        if others:
+            raise InputError(
+                f"{path} holds patients of {min(others)}, not of {model.name}. "
+                "Choose that model, or remove the column 'model' if you mean it."
+            )
