@@ -10,19 +10,26 @@ from numba.extending import intrinsic
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # No flag lets the compiler reorder sums or assume that NaN is absent.
-_OPTIONS: dict[str, Any] = {"fastmath": {"contract", "nsz"}, "error_model": "numpy"}
+_OPTIONS: dict[str, Any] = {
+    "fastmath": {"contract", "nsz"},
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+}
 
 
 def inlined(function: Function) -> Function:
+    """Compile a function into each of the compiled functions that call it."""
+    return njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
+
+
+def called(function: Function) -> Function:
     """Compile a function that only other compiled functions call."""
-    return njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(
-        function
-    )
+    return njit(no_cpython_wrapper=True, **_OPTIONS)(function)
 
 
 def compiled(function: Function) -> Function:
     """Compile a function that Python calls, and keep the machine code on disk."""
-    return njit(cache=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+    return njit(cache=True, **_OPTIONS)(function)
 
 
 def _select(_: Any, condition: Any, yes: Any, no: Any) -> Any:

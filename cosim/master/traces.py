@@ -22,6 +22,10 @@ SIGNALS = (
     "glucagon_ug",
     "requested_insulin_u",  # Basal and bolus, before the device rounded or limited them.
 )
+PLASMA, INTERSTITIAL, CGM, CARBS, ANNOUNCED = range(5)
+BASAL, BOLUS, LONG_ACTING, GLUCAGON, REQUESTED = range(5, len(SIGNALS))
+# The master's own samples also hold what the pump believes it gave, which a fault can make untrue.
+KNOWN_BASAL, KNOWN_BOLUS, SAMPLE_ROWS = range(len(SIGNALS), len(SIGNALS) + 3)
 
 # A patient whose plasma glucose leaves this range has failed.
 LOWEST_MG_DL, HIGHEST_MG_DL = 10.0, 600.0

@@ -76,12 +76,16 @@ def _equations(
 def make_plan(equations: Equations, connected: frozenset[str], empty: frozenset[str]) -> Plan:
     """`connected` are the ports that are driven, and `empty` the states that now hold 0."""
     inputs = {equations.ports[port]: i for i, port in enumerate(INPUTS) if port in connected}
-    fixed = {name: value for name, value in equations.inputs_at_rest().items() if name not in inputs}
+    fixed = {
+        name: value for name, value in equations.inputs_at_rest().items() if name not in inputs
+    }
     system = without_unused_parts(equations.system, fixed, empty)
     per_min = number(60 / equations.time_unit_s)
     slopes = {state: apply("multiply", per_min, node) for state, node in system.slopes.items()}
     declared = [equations.file.variables.get(state) for state in slopes]
-    nominals = [abs(about.nominal) if about and about.nominal else _UNKNOWN_NOMINAL for about in declared]
+    nominals = [
+        abs(about.nominal) if about and about.nominal else _UNKNOWN_NOMINAL for about in declared
+    ]
     kernel = make_kernel(
         slopes_per_min=slopes,
         nominals=nominals,

@@ -1,0 +1,1 @@
+"""Sensors, pumps and pens."""

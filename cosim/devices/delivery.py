@@ -1,0 +1,135 @@
+"""Turns requested doses into what pumps and pens really give."""
+
+import math
+
+import numpy as np
+
+from cosim.arrays import Floats, Mask
+from cosim.devices.catalog import Pen, Pump
+from cosim.master import traces
+from cosim.models import interface
+from cosim.scenarios.events import BLOCKED, EMPTY, FLOW, LOST
+from cosim.vector_math import compiled, inlined, select
+
+BASAL, BOLUS, LONG_ACTING, GLUCAGON = range(4)  # The fields of a `Dose`.
+REFUSED, NO_PUMP = 1 << 4, 1 << 5  # Flags, beside bit LONG_ACTING and bit GLUCAGON.
+_GLUCAGON_LIMIT_UG = 3000.0  # The largest rescue dose that is sold.
+_STEP, _LIMIT, _PUMP = range(3)  # Rows of the settings.
+_HAS_PUMP, _PULSE, _RESERVOIR = range(3)
+_RATE_U_H, _OWED_U, _USED_U = range(3)  # Rows of the state.
+
+
+class Delivery:
+    def __init__(self, pump: Pump | None, pen: Pen, long_acting_pen: Pen, slots: int) -> None:
+        """Without a pump, boluses go through `pen`."""
+        basal = (pump.basal_step_u_h, pump.basal_limit_u_h) if pump else (0, 0)
+        bolus = (pump.bolus_step_u, pump.bolus_limit_u) if pump else (pen.step_u, pen.limit_u)
+        long_acting = (long_acting_pen.step_u, long_acting_pen.limit_u)
+        steps, limits = zip(basal, bolus, long_acting, (0, _GLUCAGON_LIMIT_UG), strict=True)
+        details = (True, pump.pulse_u, pump.reservoir_u or math.inf, 0) if pump else (0,) * 4
+        self._settings = np.array([steps, limits, details], dtype=float)
+        self._state = np.zeros((3, slots))
+
+    def reset(self, which: Mask) -> None:
+        self._state[:, which] = 0
+
+    def screen(self, request: Floats, active: Mask) -> int:
+        """Return flags for what the active slots ask: the optional doses, or a bad one."""
+        return _screen(self._settings, request, active)
+
+    def deliver(
+        self, request: Floats, active: Mask, faults: Floats | None, inputs: Floats, sample: Floats
+    ) -> None:
+        """Write the coming minutes' doses to `inputs`, and their totals to `sample`."""
+        levels = self._state[:0] if faults is None else faults
+        _deliver(self._settings, self._state, request, active, levels, inputs, sample)
+
+
+@inlined
+def quantise(request: float, step: float, limit: float) -> float:
+    """Halves go up, but never past the limit."""
+    most = step * np.floor(limit / step + 1e-9)
+    rounded = step * np.floor(request * (1 / step) + (0.5 + 1e-9))
+    wanted, most = select(step > 0, rounded, request), select(step > 0, most, limit)
+    return select(wanted < most, wanted, most)
+
+
+@compiled
+def _screen(settings: Floats, request: Floats, active: Mask) -> int:
+    flags = 0
+    for kind in range(len(request)):
+        asked = refused = 0
+        for slot in range(len(active)):
+            amount = request[kind, slot]
+            asked += active[slot] & (amount > 0)
+            refused += active[slot] & (not (amount >= 0) & (amount < math.inf))
+        flags |= (asked > 0 and kind >= LONG_ACTING) << kind | (refused > 0) * REFUSED
+        flags |= (asked > 0 and kind == BASAL and not settings[_PUMP, _HAS_PUMP]) * NO_PUMP
+    return flags
+
+
+@inlined
+def _pump_one(
+    slot: int, settings: Floats, state: Floats, levels: Floats, inputs: Floats, sample: Floats
+) -> None:
+    """Redo one slot's delivery minute by minute, with pulses, the reservoir and faults."""
+    minutes, pulse_u = inputs.shape[1], settings[_PUMP, _PULSE]
+    rate_u_h, bolus_u = sample[traces.BASAL, slot] * 60 / minutes, sample[traces.BOLUS, slot]
+    left_u, flow = settings[_PUMP, _RESERVOIR] - state[_USED_U, slot], 1.0
+    if len(levels):
+        if levels[LOST, slot] > 0:
+            rate_u_h, bolus_u = state[_RATE_U_H, slot], 0.0
+        if levels[EMPTY, slot] > 0:
+            left_u = 0.0
+        flow = 0.0 if levels[BLOCKED, slot] > 0 else max(1 + levels[FLOW, slot], 0.0)
+    state[_RATE_U_H, slot] = rate_u_h
+    bolus_u, basal_u = min(bolus_u, max(left_u, 0.0)), 0.0
+    for offset in range(minutes):
+        due_u = rate_u_h / 60
+        if pulse_u > 0:
+            state[_OWED_U, slot] += due_u
+            due_u = pulse_u * np.floor(state[_OWED_U, slot] / pulse_u + 1e-9)
+            state[_OWED_U, slot] -= due_u
+        due_u = max(min(due_u, left_u - bolus_u - basal_u), 0.0)
+        basal_u += due_u
+        inputs[interface.INSULIN, offset, slot] = flow * (due_u + bolus_u * (offset == 0))
+    state[_USED_U, slot] += basal_u + bolus_u
+    sample[traces.KNOWN_BASAL, slot], sample[traces.BASAL, slot] = basal_u, flow * basal_u
+    sample[traces.KNOWN_BOLUS, slot], sample[traces.BOLUS, slot] = bolus_u, flow * bolus_u
+
+
+@compiled
+def _deliver(
+    settings: Floats,
+    state: Floats,
+    request: Floats,
+    active: Mask,
+    levels: Floats,
+    inputs: Floats,
+    sample: Floats,
+) -> None:
+    minutes, slots = inputs.shape[1:]
+    for kind in range(len(request)):
+        step, limit = settings[_STEP, kind], settings[_LIMIT, kind]
+        asked, given = request[kind], sample[traces.BASAL + kind]
+        for slot in range(slots):
+            given[slot] = select(active[slot], quantise(asked[slot], step, limit), 0.0)
+    basal, bolus, insulin = sample[traces.BASAL], sample[traces.BOLUS], inputs[interface.INSULIN]
+    for offset in range(minutes):
+        bolus_share = 1.0 * (offset == 0)
+        for slot in range(slots):
+            insulin[offset, slot] = basal[slot] * (1 / 60) + bolus_share * bolus[slot]
+    for slot in range(slots):
+        inputs[interface.LONG_ACTING, 0, slot] = sample[traces.LONG_ACTING, slot]
+        inputs[interface.GLUCAGON, 0, slot] = sample[traces.GLUCAGON, slot]
+    for slot in range(slots):
+        asked_u = request[BASAL, slot] * (minutes / 60) + request[BOLUS, slot]
+        sample[traces.REQUESTED, slot] = select(active[slot], asked_u, 0.0)
+    for slot in range(slots):
+        sample[traces.KNOWN_BASAL, slot] = basal[slot] = basal[slot] * (minutes / 60)
+        sample[traces.KNOWN_BOLUS, slot] = bolus[slot]
+
+    is_plain = not (len(levels) or settings[_PUMP, _PULSE] or settings[_PUMP, _RESERVOIR] < 1e300)
+    for slot in range(slots if settings[_PUMP, _HAS_PUMP] and not is_plain else 0):
+        if active[slot]:
+            _pump_one(slot, settings, state, levels, inputs, sample)

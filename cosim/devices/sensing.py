@@ -1,0 +1,186 @@
+"""Turns true glucose into each patient's sensor readings."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from cosim.arrays import Floats, Integers, Mask
+from cosim.devices.catalog import Sensor
+from cosim.draws import SENSOR_CHOICE, SENSOR_NOISE, branch, normal
+from cosim.randomness import Keys
+from cosim.scenarios.events import BIAS, DROPOUT, GAIN, STUCK
+from cosim.scenarios.scenario import DAY_MIN
+from cosim.vector_math import called, clip, compiled, exp, inlined, select
+
+# Rows of the state: the error model, the noise process, and its value at the nodes around now.
+_A0, _A1, _A2, _OFFSET, _FIRST, _SECOND, _SIGMA = range(7)
+_NEWEST, _OLDER, _BEHIND, _AHEAD, _BEHIND_MINUTE, _INSERTED_MINUTE, _READ_MINUTE = range(7, 14)
+_LAST_VALUE, _READING, _DRAW, _ROWS = range(14, 18)
+_MODEL_SIZE = 7
+# The settings follow the average error model.
+_SOURCE, _INTERVAL, _PERIOD, _RELATIVE, _SKEWED, _VARIES, _LIFE, _GRAIN, _LOW, _HIGH = range(7, 17)
+
+# Vettoretti et al. 2019, Sensors 19:5320: the spread of the error model between G6 sensors.
+_SPREAD = np.array([0.11509, 0.043044, 0.0037076, 5.3857, 0.14420, 0.13675, 0.85063])
+_CORRELATION = np.eye(_MODEL_SIZE)
+_CORRELATION[np.tril_indices(_MODEL_SIZE, -1)] = [
+    *(-0.7976,),
+    *(0.7330, -0.9763),
+    *(0.2536, -0.4438, 0.4041),
+    *(0.1619, -0.2240, 0.2259, 0.1598),
+    *(-0.1837, 0.1969, -0.1981, -0.1384, -0.9347),
+    *(-0.0325, -0.0745, 0.0353, 0.1311, -0.1282, 0.1334),
+]
+_MIXING = np.linalg.cholesky(0.9 * _CORRELATION * np.outer(_SPREAD, _SPREAD))
+_MOST_NOISE_MG_DL, _MOST_REDRAWS = 10.0, 100
+# Breton and Kovatchev 2008, J. Diabetes Sci. Technol. 2:853.
+_XI, _LAMBDA, _GAMMA, _DELTA = -5.47, 15.9574, -0.5444, 1.6898
+
+
+class Sensing:
+    """`reading_mg_dl` holds each slot's newest reading, and is updated in place."""
+
+    def __init__(self, sensor: Sensor, slots: int) -> None:
+        self._settings = np.array(
+            [
+                *(*sensor.gain, sensor.offset_mg_dl, *sensor.noise_memory, sensor.noise_mg_dl),
+                sensor.reads == "interstitial",
+                sensor.interval_min,
+                sensor.noise_period_min or sensor.interval_min,
+                *(sensor.relative_noise, sensor.skewed, sensor.varies),
+                *(sensor.life_days * DAY_MIN, sensor.resolution_mg_dl, *sensor.range_mg_dl),
+            ],
+            dtype=float,
+        )
+        self._state = np.zeros((_ROWS, slots))
+        self._keys = np.zeros((2, slots), dtype=np.uint64)
+        self.reading_mg_dl = self._state[_READING]
+
+    def reset(self, which: Mask, keys: Keys) -> None:
+        _begin(self._settings, self._state, self._keys, which, keys)
+
+    def read(self, minute: Integers, glucose_mg_dl: Floats, faults: Floats | None) -> None:
+        """Take the readings that are due. `faults` are the agenda's levels, if it has faults."""
+        levels = self._state[:0] if faults is None else faults
+        _read(self._settings, self._state, self._keys, minute, glucose_mg_dl, levels)
+
+
+@inlined
+def skew(noise: float) -> float:
+    growth = exp((noise - _GAMMA) / _DELTA)
+    return _XI + 0.5 * _LAMBDA * (growth - 1.0 / growth)
+
+
+@called
+def _insert_sensor(settings: Floats, state: Floats, slot: int, key: Any) -> None:
+    for attempt in range(_MOST_REDRAWS if settings[_VARIES] else 0):
+        for row in range(_MODEL_SIZE):
+            state[row, slot] = settings[row]
+        for column in range(_MODEL_SIZE):
+            draw = normal(key, attempt * _MODEL_SIZE + column)
+            for row in range(column, _MODEL_SIZE):
+                state[row, slot] += _MIXING[row, column] * draw
+        first, second, sigma = state[_FIRST, slot], state[_SECOND, slot], state[_SIGMA, slot]
+        variance = (1 - second) * sigma**2 / ((1 + second) * ((1 - second) ** 2 - first**2))
+        if -1 < second <= 0.98 - abs(first) and sigma > 0 and variance <= _MOST_NOISE_MG_DL**2:
+            return
+    for row in range(_MODEL_SIZE):
+        state[row, slot] = settings[row]
+
+
+@compiled
+def _begin(settings: Floats, state: Floats, streams: Keys, which: Mask, keys: Keys) -> None:
+    for slot in range(len(which)):
+        if which[slot]:
+            for row in range(_ROWS):
+                state[row, slot] = 0.0
+            streams[0, slot] = branch(keys[slot], SENSOR_NOISE)
+            streams[1, slot] = branch(keys[slot], SENSOR_CHOICE)
+            _insert_sensor(settings, state, slot, branch(streams[1, slot], 0))
+            # The skewed process starts with a draw of unit size; the others with an ordinary one.
+            skewed = settings[_SKEWED] != 0
+            first = normal(streams[0, slot], -1) * (1.0 if skewed else state[_SIGMA, slot])
+            state[_NEWEST, slot], state[_AHEAD, slot] = first, skew(first) if skewed else first
+            state[_BEHIND_MINUTE, slot] = -settings[_PERIOD]
+            state[_LAST_VALUE, slot] = math.nan
+
+
+@inlined
+def _advance_noise(settings: Floats, state: Floats, streams: Keys, minute: Integers) -> int:
+    """Move on one node wherever `minute` has reached the one ahead. Return how many still lag."""
+    period, slots, lagging = settings[_PERIOD], len(minute), 0
+    newest, older, draws = state[_NEWEST], state[_OLDER], state[_DRAW]
+    behind, ahead, behind_minute = state[_BEHIND], state[_AHEAD], state[_BEHIND_MINUTE]
+    for slot in range(slots):
+        draws[slot] = normal(streams[0, slot], np.int32(behind_minute[slot] + period))
+    for slot in range(slots):
+        draws[slot] *= state[_SIGMA, slot]
+        draws[slot] += state[_FIRST, slot] * newest[slot] + state[_SECOND, slot] * older[slot]
+    for slot in range(slots):
+        now = float(np.int32(minute[slot]))
+        if now >= behind_minute[slot] + period:
+            older[slot], newest[slot] = newest[slot], draws[slot]
+            behind[slot], ahead[slot] = ahead[slot], draws[slot]
+            if settings[_SKEWED]:
+                ahead[slot] = skew(draws[slot])
+            behind_minute[slot] += period
+            lagging += now >= behind_minute[slot] + period
+    return lagging
+
+
+@compiled
+def _read(
+    settings: Floats,
+    state: Floats,
+    streams: Keys,
+    minute: Integers,
+    glucose_mg_dl: Floats,
+    levels: Floats,
+) -> None:
+    slots, life_min = len(minute), settings[_LIFE]
+    for slot in range(slots):
+        if minute[slot] >= state[_INSERTED_MINUTE, slot] + life_min:
+            state[_INSERTED_MINUTE, slot] += life_min
+            key = branch(streams[1, slot], int(state[_INSERTED_MINUTE, slot]))
+            _insert_sensor(settings, state, slot, key)
+    while (settings[_SIGMA] or settings[_VARIES]) and _advance_noise(
+        settings, state, streams, minute
+    ):
+        pass
+
+    true_mg_dl, value, per_period = (
+        glucose_mg_dl[int(settings[_SOURCE])],
+        state[_DRAW],
+        1 / settings[_PERIOD],
+    )
+    for slot in range(slots):
+        now = float(np.int32(minute[slot]))
+        age_days = (now - state[_INSERTED_MINUTE, slot]) * (1 / DAY_MIN)
+        gain = state[_A0, slot] + age_days * (state[_A1, slot] + age_days * state[_A2, slot])
+        share = (now - state[_BEHIND_MINUTE, slot]) * per_period
+        noise = state[_BEHIND, slot] + share * (state[_AHEAD, slot] - state[_BEHIND, slot])
+        value[slot] = gain * true_mg_dl[slot] + state[_OFFSET, slot] + noise
+    for slot in range(slots if settings[_RELATIVE] else 0):
+        value[slot] *= 1 + settings[_RELATIVE] * normal(streams[0, slot], -2 - minute[slot])
+    for slot in range(slots if len(levels) else 0):
+        value[slot] = value[slot] * max(1 + levels[GAIN, slot], 0.0) + levels[BIAS, slot]
+        if minute[slot] >= state[_READ_MINUTE, slot]:
+            if levels[STUCK, slot] > 0 and not math.isnan(state[_LAST_VALUE, slot]):
+                value[slot] = state[_LAST_VALUE, slot]
+            state[_LAST_VALUE, slot] = value[slot]
+        if levels[DROPOUT, slot] > 0:
+            value[slot] = math.nan
+
+    grain, low, high, interval = (
+        settings[_GRAIN],
+        settings[_LOW],
+        settings[_HIGH],
+        settings[_INTERVAL],
+    )
+    reading, read_minute = state[_READING], state[_READ_MINUTE]
+    for slot in range(slots):
+        rounded = select(grain > 0, grain * np.floor(value[slot] * (1 / grain) + 0.5), value[slot])
+        is_due = float(np.int32(minute[slot])) >= read_minute[slot]
+        reading[slot] = select(is_due, clip(rounded, low, high), reading[slot])
+        read_minute[slot] += select(is_due, interval, 0.0)

@@ -1,0 +1,235 @@
+"""The one loop. Environments, trials, training and checks all step a cohort through it."""
+
+import math
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cosim.arrays import Floats, Integers, Mask
+from cosim.devices import delivery
+from cosim.devices.delivery import Delivery
+from cosim.devices.sensing import Sensing
+from cosim.draws import branch
+from cosim.engines.choice import open_engine
+from cosim.engines.protocol import Patients, inputs_at_rest
+from cosim.errors import InputError
+from cosim.master import traces
+from cosim.master.setup import World, check_fit, with_parameters
+from cosim.master.signals import Dose, Observation
+from cosim.randomness import Keys, text_keys
+from cosim.scenarios import events
+from cosim.scenarios.agenda import Agenda
+from cosim.scenarios.scenario import DAY_MIN, Scenario
+from cosim.vector_math import compiled, select
+
+# Rows of `seen`: the amounts of an `Observation` in its order, then the readings of the step.
+ANNOUNCED, BASAL, BOLUS, LONG_ACTING, GLUCAGON, READINGS = range(6)
+_OPTIONAL_DOSES = {delivery.LONG_ACTING: "longActing", delivery.GLUCAGON: "glucagon"}
+
+
+class Master:
+    """Runs patient `patients[i]` of the world's cohort, as repeat `repeats[i]`, in slot i.
+
+    These arrays are updated in place:
+
+    - `minute`: each slot's clock. It stops when the patient fails.
+    - `failed`: -1 or 1 once plasma glucose has left 10 to 600 mg/dL on that side, else 0.
+    - `samples`: the last step, with the shape (sample, signal, slot).
+    - `seen`: what the devices know of it.
+
+    `scenarios`, if given, holds one for each slot. They share the world's start and parameters.
+    """
+
+    def __init__(
+        self,
+        world: World,
+        patients: Integers,
+        repeats: Integers,
+        scenarios: Sequence[Scenario] | None = None,
+    ) -> None:
+        setup, slots = world.setup, len(patients)
+        cohort = with_parameters(world.cohort.take(patients), world.scenario.parameters)
+        for scenario in scenarios or ():
+            check_fit(world.model, scenario)
+        self.world, self.names, self.profile = world, cohort.names, cohort.profile
+        self._name_keys, self._repeats = text_keys(cohort.names), np.array(repeats, dtype=np.int64)
+        self._agenda = Agenda(
+            scenarios or [world.scenario],
+            cohort.parameters.get("weight", cohort.profile.weight_kg),
+            world.n_steps * world.step_min,
+        )
+        self._faults = self._agenda.levels if self._agenda.has_faults else None
+        pump = None if setup.therapy == "pens" else setup.pump
+        self._delivery = Delivery(pump, setup.pen, setup.long_acting_pen, slots)
+        self._sensing = Sensing(setup.sensor, slots)
+        self._inputs = inputs_at_rest(world.interval_min, slots)
+        self._request = np.zeros((len(Dose._fields), slots))
+        self._allowed_doses = 0
+
+        per_step = world.step_min // world.interval_min
+        self.samples = np.zeros((per_step, traces.SAMPLE_ROWS, slots))
+        self._sample_list = list(self.samples)
+        self.seen = np.zeros((READINGS + per_step, slots))
+        self.minute = np.zeros(slots, dtype=np.int64)
+        self.failed = np.zeros(slots, dtype=np.int8)
+        self.active = np.zeros(slots, dtype=bool)
+
+        self.engine = open_engine(
+            world.engine, Patients(world.model, cohort.names, cohort.parameters)
+        )
+        for port in self._agenda.ports:
+            self.engine.connect(port)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.engine.close()
+
+    def reset(self, seed: int) -> Observation:
+        """Start every slot's run."""
+        slots = len(self.active)
+        self.restart(np.ones(slots, dtype=bool), np.full(slots, seed), np.zeros(slots, np.int64))
+        return self.observe()
+
+    def restart(self, which: Mask, seeds: Integers, episodes: Integers) -> None:
+        """Start the chosen slots afresh. Each episode of a seed has its own meals and noise."""
+        keys = _run_keys(self._name_keys, self._repeats, seeds, episodes)
+        self.engine.reset(which)
+        self._agenda.reset(which, keys)
+        self._delivery.reset(which)
+        self._sensing.reset(which, keys)
+        self.minute[which], self.failed[which], self.active[which] = 0, 0, True
+        self._sensing.read(self.minute, self.engine.glucose_mg_dl, self._faults)
+        self.seen[:, which] = 0
+        self.seen[ANNOUNCED, which] = self._agenda.levels[events.ANNOUNCED, which]
+        self.seen[READINGS:, which] = self._sensing.reading_mg_dl[which]
+
+    def step(self, dose: Dose) -> Observation:
+        self.advance(dose)
+        return self.observe()
+
+    def advance(self, dose: Dose) -> None:
+        """Give the dose and move on one step. A refused dose changes nothing."""
+        request, active, minute, inputs = self._request, self.active, self.minute, self._inputs
+        try:
+            request[0], request[1], request[2], request[3] = dose
+        except (TypeError, ValueError) as error:
+            raise InputError(
+                f"Each part of a dose must be a number, or {len(active)} of them: {error}."
+            ) from None
+        if (flags := self._delivery.screen(request, active)) & ~self._allowed_doses:
+            self._admit(flags)
+
+        glucose, reading = self.engine.glucose_mg_dl, self._sensing.reading_mg_dl
+        levels, seen = self._agenda.levels, self.seen
+        for index, sample in enumerate(self._sample_list):
+            if index == 1:
+                request[delivery.BOLUS :] = 0
+            _open_sample(glucose, reading, active, sample)
+            self._delivery.deliver(request, active, self._faults, inputs, sample)
+            self._agenda.play(minute, active, inputs, sample)
+            self.engine.advance(inputs, active)
+            _move_clocks(glucose, inputs.shape[1], minute, active, self.failed)
+            self._sensing.read(minute, glucose, self._faults)
+            _close_sample(index, sample, levels, reading, active, seen)
+
+    def observe(self) -> Observation:
+        """Return copies, which a controller may keep or change."""
+        seen, minute = self.seen.copy(), self.minute.copy()
+        return Observation(
+            seen[-1].copy(),
+            seen[ANNOUNCED],
+            seen[BASAL],
+            seen[BOLUS],
+            seen[LONG_ACTING],
+            seen[GLUCAGON],
+            minute,
+            _clock_time(minute, self.world.scenario.start),
+            seen[READINGS:],
+        )
+
+    def _admit(self, flags: int) -> None:
+        if flags & delivery.REFUSED:
+            is_bad = ~((self._request >= 0) & np.isfinite(self._request)) & self.active
+            kind, slot = np.argwhere(is_bad)[0]
+            raise InputError(
+                f"The dose for patient '{self.names[slot]}' at minute {self.minute[slot]} has "
+                f"{Dose._fields[kind]} = {self._request[kind, slot]:g}. "
+                "A dose must be a finite number, 0 or more."
+            )
+        if flags & delivery.NO_PUMP:
+            raise InputError(
+                "A basal rate was asked for, but pens cannot give one. "
+                'Set therapy = "pump", or dose with bolus_u and long_acting_u.'
+            )
+        for kind, port in _OPTIONAL_DOSES.items():
+            if flags & 1 << kind:
+                if port not in self.world.model.ports:
+                    raise InputError(
+                        f"{Dose._fields[kind]} was asked for, but {self.world.model.name} has no "
+                        f"'{port}' input. Choose another model or controller."
+                    )
+                self.engine.connect(port)
+                self._allowed_doses |= 1 << kind
+
+
+@compiled
+def _run_keys(names: Keys, repeats: Integers, seeds: Integers, episodes: Integers) -> Keys:
+    keys = names.copy()
+    for slot in range(len(keys)):
+        keys[slot] = branch(branch(branch(names[slot], seeds[slot]), repeats[slot]), episodes[slot])
+    return keys
+
+
+@compiled
+def _clock_time(minute: Integers, start: int) -> Integers:
+    clock = minute.copy()
+    for slot in range(len(clock)):
+        clock[slot] = np.uint32(minute[slot] + start) % np.uint32(DAY_MIN)
+    return clock
+
+
+@compiled
+def _open_sample(glucose: Floats, reading: Floats, active: Mask, sample: Floats) -> None:
+    for row, source in enumerate((glucose[0], glucose[1], reading)):
+        for slot in range(len(active)):
+            sample[row, slot] = select(active[slot], source[slot], math.nan)
+
+
+@compiled
+def _move_clocks(
+    glucose: Floats, minutes: int, minute: Integers, active: Mask, failed: NDArray[np.int8]
+) -> None:
+    outside = 0
+    for slot in range(len(active)):
+        minute[slot] += minutes * active[slot]
+        plasma = glucose[0, slot]
+        outside += active[slot] & ((plasma < traces.LOWEST_MG_DL) | (plasma > traces.HIGHEST_MG_DL))
+    for slot in range(len(active) if outside else 0):
+        side = (glucose[0, slot] > traces.HIGHEST_MG_DL) - (glucose[0, slot] < traces.LOWEST_MG_DL)
+        if active[slot] and side:
+            failed[slot], active[slot] = side, False
+
+
+@compiled
+def _close_sample(
+    index: int, sample: Floats, levels: Floats, reading: Floats, active: Mask, seen: Floats
+) -> None:
+    amounts = (
+        levels[events.ANNOUNCED],
+        sample[traces.KNOWN_BASAL],
+        sample[traces.KNOWN_BOLUS],
+        sample[traces.LONG_ACTING],
+        sample[traces.GLUCAGON],
+    )
+    for row, amount in enumerate(amounts):
+        for slot in range(len(active)):
+            seen[row, slot] = amount[slot] + select(index > 0, seen[row, slot], 0.0)
+    for slot in range(len(active)):
+        seen[READINGS + index, slot] = select(active[slot], reading[slot], math.nan)

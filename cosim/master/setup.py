@@ -1,0 +1,123 @@
+"""The choices that make up a simulated world, and the world that they resolve to."""
+
+import math
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import Field, InstanceOf, PlainSerializer, field_validator
+
+from cosim.cohorts.cohort import Cohort
+from cosim.devices.catalog import Pen, Pump, Sensor
+from cosim.engines.choice import choose_engine
+from cosim.errors import InputError, suggest
+from cosim.files.settings import Settings, validate
+from cosim.models.model import Model
+from cosim.scenarios.catalog import load_scenario
+from cosim.scenarios.scenario import DAY_MIN, MOST_DAYS, Scenario
+
+Seed = Annotated[int, Field(ge=0, lt=2**63)]
+_CohortObject = Annotated[InstanceOf[Cohort], PlainSerializer(lambda c: ",".join(c.names))]
+
+
+class Setup(Settings):
+    """Model, cohort, scenario and devices, each by name, by file or spelt out."""
+
+    model: str = "uva-padova"
+    ports: Path | None = None
+    cohort: str | _CohortObject | None = None  # By default, the model's own.
+    parameters: dict[str, float] = {}  # Set on every patient.
+    scenario: str | Scenario = "random-meals"
+    engine: str = "auto"
+    sensor: Sensor = Field("dexcom-g6", validate_default=True)  # type: ignore[assignment]
+    therapy: Literal["pump", "pens"] | None = None  # By default a pump.
+    pump: Pump = Field("omnipod", validate_default=True)  # type: ignore[assignment]
+    pen: Pen = Field("half-unit", validate_default=True)  # type: ignore[assignment]
+    long_acting_pen: Pen = Field("long-acting", validate_default=True)  # type: ignore[assignment]
+    days: float | None = Field(None, gt=0, le=MOST_DAYS)  # By default the scenario's, or 1.
+    step_min: int | None = Field(None, ge=1, le=DAY_MIN)  # By default the sensor's interval.
+    seed: Seed = 0
+
+    @field_validator("model", "cohort", "scenario", mode="before")
+    @classmethod
+    def _path_as_text(cls, value: Any) -> Any:
+        return str(value) if isinstance(value, Path) else value
+
+    @field_validator("scenario", mode="before")
+    @classmethod
+    def _table_as_scenario(cls, value: Any) -> Any:
+        return load_scenario(value) if isinstance(value, dict) else value
+
+    def resolve(self) -> "World":
+        """Load everything that is named, and refuse a combination that cannot run."""
+        from cosim.cohorts.catalog import load_cohort
+        from cosim.models.catalog import load_model
+
+        scenario = load_scenario(self.scenario)
+        model = load_model(self.model, self.ports)
+        check_fit(model, scenario)
+        engine, why_not_lockstep = choose_engine(self.engine, model)
+        if isinstance(self.cohort, Cohort):
+            cohort = with_parameters(self.cohort, self.parameters)
+        else:
+            cohort = load_cohort(model, self.cohort, self.seed, self.parameters)
+        return World(self, model, cohort, scenario, engine, why_not_lockstep)
+
+
+@dataclass(frozen=True)
+class World:
+    setup: Setup
+    model: Model
+    cohort: Cohort
+    scenario: Scenario
+    engine: str
+    why_not_lockstep: str | None = None  # Set if `auto` had to pass over that engine.
+
+    @property
+    def step_min(self) -> int:
+        """The time between a controller's decisions."""
+        return self.setup.step_min or self.setup.sensor.interval_min
+
+    @property
+    def interval_min(self) -> int:
+        """The time between samples: every reading and every decision falls on one."""
+        return math.gcd(self.step_min, self.setup.sensor.interval_min)
+
+    @property
+    def days(self) -> float:
+        return self.setup.days or self.scenario.days or 1.0
+
+    @property
+    def n_steps(self) -> int:
+        return max(math.ceil(self.days * DAY_MIN / self.step_min - 1e-9), 1)
+
+    def using(self, **changes: Any) -> "World":
+        """Return these patients with another scenario, other devices, `days` or `step_min`."""
+        if fixed := changes.keys() & {"model", "ports", "cohort", "parameters", "engine"}:
+            raise ValueError(f"Resolve a new Setup to change {', '.join(sorted(fixed))}.")
+        given = {key: getattr(self.setup, key) for key in self.setup.model_fields_set}
+        setup = validate(type(self.setup), given | changes, "the settings")
+        scenario = load_scenario(setup.scenario) if "scenario" in changes else self.scenario
+        check_fit(self.model, scenario)
+        return replace(self, setup=setup, scenario=scenario)
+
+
+def check_fit(model: Model, scenario: Scenario) -> None:
+    for port in scenario.ports:
+        if port not in model.ports:
+            raise InputError(
+                f"The scenario '{scenario.name}' needs the input '{port}', which {model.name} "
+                "does not have. Choose another model, or take that part out of the scenario."
+            )
+    for name in scenario.parameters:
+        if name not in model.parameters:
+            raise InputError(
+                f"The scenario '{scenario.name}' sets the parameter '{name}', which {model.name} "
+                f"does not have. {suggest(name, model.parameters)}"
+            )
+
+
+def with_parameters(cohort: Cohort, parameters: dict[str, float]) -> Cohort:
+    same_for_all = {name: np.full(len(cohort), value) for name, value in parameters.items()}
+    return replace(cohort, parameters={**cohort.parameters, **same_for_all})

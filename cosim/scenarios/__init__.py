@@ -1,0 +1,1 @@
+"""What happens to a patient: meals, exercise, illness and device faults."""

@@ -1,0 +1,44 @@
+"""Reads a scenario from a table with a row for each meal, bolus or bout of exercise."""
+
+from pathlib import Path
+from typing import Any
+
+from cosim.errors import InputError
+from cosim.files.settings import validate
+from cosim.files.tables import read_table
+from cosim.scenarios.scenario import MOST_EVENTS, Bolus, Exercise, Meal, Scenario, Timed
+
+_TEXT = ("time", "at", "announced", "eaten")
+_KINDS: dict[str, tuple[type[Timed], tuple[str, ...]]] = {
+    "meals": (Meal, ("carbs_g", "carbs_g_kg")),
+    "boluses": (Bolus, ("bolus_u",)),
+    "exercise": (Exercise, ("intensity",)),
+}
+_ANSWERS = {"yes": True, "y": True, "true": True, "no": False, "n": False, "false": False}
+
+
+def read_diary(path: Path) -> Scenario:
+    columns = dict.fromkeys(name for kind, _ in _KINDS.values() for name in kind.model_fields)
+    table = read_table(path, [], ["time", *columns], text=_TEXT)
+    if len(table) > MOST_EVENTS:
+        raise InputError(f"{path} has more than {MOST_EVENTS:,} rows. Split it.")
+    events: dict[str, list[Timed]] = {key: [] for key in _KINDS}
+    for line, row in zip(table.index, table.to_dict("records"), strict=True):
+        cells = {str(name): _value(cell) for name, cell in row.items() if cell == cell != ""}
+        if "time" in cells:
+            cells["at"] = cells.pop("time")
+        kinds = [key for key, (_, sizes) in _KINDS.items() if not cells.keys().isdisjoint(sizes)]
+        if not kinds:
+            raise InputError(
+                f"{path}, line {line}: nothing happens here. "
+                "Give it a value for carbs_g, carbs_g_kg, bolus_u or intensity."
+            )
+        for key in kinds:
+            kind = _KINDS[key][0]
+            own = {name: cell for name, cell in cells.items() if name in kind.model_fields}
+            events[key].append(validate(kind, own, f"{path}, line {line}"))
+    return validate(Scenario, {"name": path.stem, **events}, path)
+
+
+def _value(cell: Any) -> Any:
+    return _ANSWERS.get(cell.strip().lower(), cell) if isinstance(cell, str) else cell

@@ -1,0 +1,143 @@
+"""A scenario as one table of events, in the form that compiled code draws from."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cosim.scenarios.scenario import DAY_MIN, FAULTS, Fault, Illness, Meal, Scenario, Timed
+
+# Each channel is a running sum, per patient. An event adds its size, and takes it off at its end.
+STOMACH, BOLUS, EXERCISE, LOG_SENSITIVITY = range(4)
+ANNOUNCED, DROPOUT, STUCK, BIAS, GAIN, BLOCKED, EMPTY, FLOW, LOST = range(4, 13)
+CHANNELS = 13
+RAMP_STEP_MIN, MOST_RAMP_STEPS = 5, 16
+
+_WHOLE = "key channel first_minute daily duration_min rise_min fall_min announce_delay_min"
+_REAL = (
+    "probability time_sd_min time_limit_min window_min size size_per_kg size_window size_sd "
+    "absolute_sd eaten announced count_factor count_fixed count_sd"
+)
+EVENT = np.dtype([(n, "i8") for n in _WHOLE.split()] + [(n, "f8") for n in _REAL.split()])
+
+_FAULT_CHANNELS = {
+    "dropout": (DROPOUT, 1),
+    "warm-up": (DROPOUT, 1),
+    "stuck": (STUCK, 1),
+    "bias": (BIAS, 1),
+    "drift": (BIAS, 1),
+    "compression": (GAIN, -1),
+    "occlusion": (BLOCKED, 1),
+    "empty-reservoir": (EMPTY, 1),
+    "over-delivery": (FLOW, 1),
+    "under-delivery": (FLOW, -1),
+    "lost-command": (LOST, 1),
+}
+_COMPRESSION_RAMP_MIN = 10
+_DRIFT_RAMP_MIN = 240
+
+
+def event_table(scenario: Scenario) -> NDArray[np.void]:
+    """Return the daily events and then the single ones, each group in order of time."""
+    rows = sorted(_events(scenario), key=lambda row: (-row["daily"], row["first_minute"]))
+    return np.array([tuple(row.get(n, 0) for n in EVENT.names or ()) for row in rows], EVENT)
+
+
+def most_entries(table: NDArray[np.void], days: int) -> int:
+    """Return how many changes of a channel these events can make, at most, in `days` days."""
+    edges = sum(
+        np.clip(table[ramp] // RAMP_STEP_MIN, 1, MOST_RAMP_STEPS)
+        for ramp in ("rise_min", "fall_min")
+    )
+    times = np.where(table["daily"], days, table["first_minute"] < days * DAY_MIN)
+    return int((edges * times).sum())
+
+
+def _events(scenario: Scenario) -> Iterator[dict[str, Any]]:
+    dawn, drift = scenario.dawn, scenario.drift
+    groups: list[list[tuple[Timed, dict[str, Any]]]] = [
+        [(meal, _meal(meal)) for meal in scenario.meals],
+        [(bolus, {"channel": BOLUS, "size": bolus.bolus_u}) for bolus in scenario.boluses],
+        [
+            (bout, {"channel": EXERCISE, "size": bout.intensity, "duration_min": bout.duration_min})
+            for bout in scenario.exercise
+        ],
+        [(illness, _illness(illness)) for illness in scenario.illness],
+        [(fault, _fault(fault)) for fault in scenario.faults],
+        [],
+        [],
+    ]
+    if dawn:
+        rise = Illness.model_construct(**dict(dawn))
+        groups[-2].append((rise, _illness(rise)))
+    if drift:
+        fields = {
+            "channel": LOG_SENSITIVITY,
+            "absolute_sd": drift.sd / math.sqrt(drift.memory_days),
+            "duration_min": drift.memory_days * DAY_MIN + _DRIFT_RAMP_MIN,
+            "rise_min": _DRIFT_RAMP_MIN,
+            "fall_min": _DRIFT_RAMP_MIN,
+        }
+        groups[-1].append((Timed.model_construct(at=scenario.start), fields))
+    # Keys count within each kind, so that adding a fault leaves the meals as they were.
+    for kind, group in enumerate(groups):
+        for index, (timed, fields) in enumerate(group):
+            yield fields | _timing(timed, scenario.start) | {"key": kind << 32 | index}
+
+
+def _timing(event: Timed, start: int) -> dict[str, Any]:
+    first_minute = event.minute or 0
+    if event.at is not None:
+        first_minute = (event.at - start) % DAY_MIN + ((event.day or 1) - 1) * DAY_MIN
+    return {
+        "first_minute": first_minute,
+        "daily": event.minute is None and event.day is None,
+        "probability": event.probability,
+        "time_sd_min": event.time_sd_min,
+        "time_limit_min": event.time_limit_min or math.inf,
+        "window_min": event.window_min,
+    }
+
+
+def _meal(meal: Meal) -> dict[str, Any]:
+    low, high = meal.carbs_g if isinstance(meal.carbs_g, tuple) else (meal.carbs_g or 0.0,) * 2
+    return {
+        "channel": STOMACH,
+        "size": low,
+        "size_window": high - low,
+        "size_per_kg": meal.carbs_g_kg or 0.0,
+        "size_sd": meal.size_sd,
+        "eaten": meal.eaten,
+        "announced": meal.announced,
+        "announce_delay_min": meal.announce_delay_min,
+        "count_factor": meal.count_factor * (meal.announced_g is None),
+        "count_fixed": meal.count_factor * (meal.announced_g or 0.0),
+        "count_sd": meal.count_sd,
+    }
+
+
+def _illness(illness: Illness) -> dict[str, Any]:
+    ramp_min = min(illness.ramp_min, illness.duration_min // 2)
+    return {
+        "channel": LOG_SENSITIVITY,
+        "size": math.log(illness.sensitivity),
+        "duration_min": illness.duration_min,
+        "rise_min": ramp_min,
+        "fall_min": ramp_min,
+    }
+
+
+def _fault(fault: Fault) -> dict[str, Any]:
+    channel, sign = _FAULT_CHANNELS[fault.kind]
+    usual_min, usual_size = FAULTS[fault.kind]
+    duration_min = fault.duration_min or usual_min
+    ramp_min = min(_COMPRESSION_RAMP_MIN, duration_min // 2) * (fault.kind == "compression")
+    return {
+        "channel": channel,
+        "size": sign * (usual_size if fault.size is None else fault.size),
+        "duration_min": duration_min,
+        "rise_min": duration_min if fault.kind == "drift" else ramp_min,
+        "fall_min": ramp_min,
+    }

@@ -1,0 +1,197 @@
+"""The settings of a scenario, as a TOML file spells them."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, field_validator, model_validator
+
+from cosim.errors import suggest
+from cosim.files.settings import ClockTime, Settings, validate
+
+VERSION = 1
+DAY_MIN = 1440
+MOST_DAYS = 3660
+MOST_EVENTS = 100_000
+
+
+def _ordered(pair: tuple[float, float]) -> tuple[float, float]:
+    if pair[0] > pair[1]:
+        raise ValueError("give the smaller end of the range first")
+    return pair
+
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Minutes = Annotated[float, Field(ge=0, le=DAY_MIN)]
+Duration = Annotated[int, Field(ge=1, le=MOST_DAYS * DAY_MIN)]
+Grams = Annotated[float, Field(ge=0, le=1000)]
+GramRange = Annotated[tuple[Grams, Grams], AfterValidator(_ordered)]
+Factor = Annotated[float, Field(ge=0.05, le=5)]
+
+
+class Timed(Settings):
+    """Happens every day `at` a time; or once, on a `day` or at a `minute` since the start."""
+
+    at: ClockTime | None = None
+    day: int | None = Field(None, ge=1, le=MOST_DAYS)  # Day 1 is the run's first 24 hours.
+    minute: int | None = Field(None, ge=0, le=MOST_DAYS * DAY_MIN)
+    probability: Share = 1.0
+    time_sd_min: Minutes = 0.0
+    time_limit_min: Annotated[float, Field(gt=0)] | None = None  # Cuts off the normal spread.
+    window_min: Minutes = 0.0  # A further delay, drawn evenly from 0 to this.
+
+    @model_validator(mode="after")
+    def _has_one_time(self) -> Self:
+        if self.minute is None and self.at is None:
+            raise ValueError("say when: give 'at', such as \"07:30\", or 'minute'")
+        if self.minute is not None and (self.at is not None or self.day is not None):
+            raise ValueError("give either 'minute', or 'at' and 'day', but not both")
+        return self
+
+
+class Counting(Settings):
+    """What the controller is told of a meal."""
+
+    announced: Share = 1.0  # True, false, or the chance. An unannounced meal is a missed bolus.
+    announce_delay_min: int = Field(0, ge=-240, le=720)  # Negative: ahead of the meal.
+    count_factor: float = Field(1.0, ge=0, le=10)
+    count_sd: Share = 0.0  # As a share of the count.
+
+
+class Meal(Timed, Counting):
+    carbs_g: Grams | GramRange | None = None  # A pair is a range to draw evenly from.
+    carbs_g_kg: float | None = Field(None, ge=0, le=10)
+    size_sd: Share = 0.0  # As a share of the size.
+    announced_g: Grams | None = None  # A fixed count, whatever is eaten.
+    eaten: bool = True
+
+    @model_validator(mode="after")
+    def _has_one_size(self) -> Self:
+        if (self.carbs_g is None) == (self.carbs_g_kg is None):
+            raise ValueError("give the meal's size as either 'carbs_g' or 'carbs_g_kg'")
+        return self
+
+
+class Bolus(Timed):
+    """Rapid insulin that the patient takes by hand. The controller sees it as delivered."""
+
+    bolus_u: float = Field(ge=0, le=300)
+
+
+class Exercise(Timed):
+    duration_min: Duration = 45
+    intensity: Share = 0.5  # Of maximal oxygen uptake.
+
+
+class Illness(Timed):
+    duration_min: Duration = 2 * DAY_MIN
+    sensitivity: Factor = 0.6
+    ramp_min: int = Field(240, ge=0, le=DAY_MIN)  # To set in, and again to wear off.
+
+
+class Dawn(Settings):
+    at: ClockTime = 3 * 60
+    duration_min: int = Field(300, ge=1, le=720)
+    sensitivity: Factor = 0.75
+    ramp_min: int = Field(120, ge=0, le=720)
+    probability: Share = 1.0
+
+
+class Drift(Settings):
+    """Insulin sensitivity that differs from day to day."""
+
+    sd: Share = 0.15  # Of its logarithm.
+    memory_days: int = Field(1, ge=1, le=30)
+
+
+class Rescue(Settings):
+    """Carbohydrate that the patient eats on feeling low."""
+
+    below_mg_dl: float = Field(60.0, ge=20, le=150)
+    carbs_g: Grams = 15.0
+    wait_min: int = Field(20, ge=1, le=DAY_MIN)
+    announced: bool = False
+
+
+# Each kind's usual duration in minutes and size: mg/dL for bias and drift, else a share.
+FAULTS = {
+    "dropout": (30, 1.0),
+    "warm-up": (120, 1.0),
+    "stuck": (60, 1.0),
+    "bias": (360, 30.0),
+    "drift": (720, 40.0),
+    "compression": (45, 0.4),
+    "occlusion": (180, 1.0),
+    "empty-reservoir": (120, 1.0),
+    "over-delivery": (240, 0.3),
+    "under-delivery": (240, 0.3),
+    "lost-command": (30, 1.0),
+}
+
+
+class Fault(Timed):
+    kind: str
+    duration_min: Duration | None = None
+    size: float | None = Field(None, ge=-300, le=300)
+
+    @field_validator("kind")
+    @classmethod
+    def _is_known(cls, kind: str) -> str:
+        if (known := kind.strip().lower().replace("_", "-").replace(" ", "-")) not in FAULTS:
+            raise ValueError(f"there is no fault '{kind}'. {suggest(kind, FAULTS)}")
+        return known
+
+    @model_validator(mode="after")
+    def _size_fits_kind(self) -> Self:
+        if self.size is None or self.kind in ("bias", "drift"):
+            return self
+        if self.kind not in ("compression", "over-delivery", "under-delivery"):
+            raise ValueError(f"a fault of the kind '{self.kind}' has no size. Remove 'size'")
+        if not 0 <= self.size <= (3 if self.kind == "over-delivery" else 1):
+            raise ValueError(f"the size of '{self.kind}' is a share, such as 0.3 for 30 %")
+        return self
+
+
+class Scenario(Settings):
+    version: Literal[1] = 1
+    name: str = "custom"
+    description: str = ""
+    start: ClockTime = 0
+    days: float | None = Field(None, gt=0, le=MOST_DAYS)  # Unless the study says otherwise.
+    score_from_day: int = Field(1, ge=1, le=MOST_DAYS)  # Likewise.
+    parameters: dict[str, float] = {}  # Set on every patient, leaving their profiles as they are.
+    eating_g_min: float = Field(5.0, gt=0, le=1000)
+    meals: tuple[Meal, ...] = Field((), max_length=MOST_EVENTS)
+    all_meals: Counting | None = Field(None, exclude=True)  # Its keys are set on every meal.
+    boluses: tuple[Bolus, ...] = Field((), max_length=MOST_EVENTS)
+    exercise: tuple[Exercise, ...] = Field((), max_length=MOST_EVENTS)
+    illness: tuple[Illness, ...] = Field((), max_length=MOST_EVENTS)
+    faults: tuple[Fault, ...] = Field((), max_length=MOST_EVENTS)
+    dawn: Dawn | None = None
+    drift: Drift | None = None
+    rescue: Rescue | None = None
+
+    @field_validator("version", mode="before")
+    @classmethod
+    def _is_not_newer(cls, version: Any) -> Any:
+        if isinstance(version, int) and version > VERSION:
+            raise ValueError(f"this release reads up to version {VERSION}. Upgrade glucofmu")
+        return version
+
+    @model_validator(mode="before")
+    @classmethod
+    def _tell_every_meal(cls, data: Any) -> Any:
+        # Settled here, so that a saved scenario does not need to remember which keys were typed.
+        if not isinstance(data, dict) or not isinstance(data.get("all_meals"), dict | Counting):
+            return data
+        shared = validate(Counting, data["all_meals"], "all_meals").model_dump(exclude_unset=True)
+        meals = data.get("meals", ())
+        if not isinstance(meals, list | tuple):
+            return data
+        plain = [m.model_dump(exclude_unset=True) if isinstance(m, Meal) else m for m in meals]
+        told = [meal | shared if isinstance(meal, dict) else meal for meal in plain]
+        return {key: value for key, value in data.items() if key != "all_meals"} | {"meals": told}
+
+    @property
+    def ports(self) -> tuple[str, ...]:
+        """The model's optional inputs that this scenario drives."""
+        used = {"exercise": self.exercise, "sensitivity": self.illness or self.dawn or self.drift}
+        return tuple(port for port, is_used in used.items() if is_used)
