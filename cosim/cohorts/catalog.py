@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from cosim.cohorts.cohort import Cohort
-from cosim.cohorts.populations import NOMINAL, population_of, roster_of
+from cosim.cohorts.populations import NOMINAL, population_of, roster_of, whole_tables
 from cosim.cohorts.profiles import with_profiles
 from cosim.cohorts.roster import Roster, join, parameter_fault
 from cosim.engines.protocol import Patients
@@ -54,6 +54,19 @@ def load_patients(
     return _load_roster(model, spec, seed, parameters).on(model)
 
 
+def load_patient(model: Model, name: str, spec: str | Path | None = None, seed: int = 0) -> Cohort:
+    """Return one patient: a built-in one, or the one of that name in the cohort `spec`."""
+    roster = _load_roster(model, name if spec is None else spec, seed, {})
+    rows = [row for row, other in enumerate(roster.names) if other.lower() == name.strip().lower()]
+    if spec is None and len(roster) == 1:
+        rows = [0]
+    elif len(rows) != 1:
+        rows = [row for row in rows if roster.names[row] == name.strip()]
+    if not rows:
+        raise InputError(f"'{name}' does not name one patient. {suggest(name, roster.names)}")
+    return with_profiles(model, roster.take(np.array(rows)))
+
+
 def _load_roster(
     model: Model, spec: str | Path | None, seed: int, parameters: Mapping[str, float]
 ) -> Roster:
@@ -79,8 +92,7 @@ def _listed(model: Model, text: str) -> Roster:
     names = [name.strip().lower() for name in text.split(",") if name.strip()] or [text]
     rosters = {name: roster_of(model, sets[name]) for name in names if name in sets}
     if len(rosters) < len(set(names)):
-        tables = {about.table: about._replace(prefix="") for about in sets.values()}
-        everyone = [roster_of(model, about) for about in tables.values()]
+        everyone = [roster_of(model, about) for about in whole_tables(model)]
         rosters |= {n: r.take(np.array([i])) for r in everyone for i, n in enumerate(r.names)}
     for name in names:
         if name.startswith("sample") and name not in rosters:

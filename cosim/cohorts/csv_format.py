@@ -33,9 +33,15 @@ def cohort_table(model: Model, cohort: Cohort) -> pd.DataFrame:
     return pd.DataFrame({"patient": cohort.names, **about, **therapy, **cohort.parameters})
 
 
+def check_new_file(path: Path) -> None:
+    if path.suffix.lower() != ".csv":
+        raise InputError(f"A cohort is written as CSV, so {path} must end in .csv.")
+    refuse_existing(path)
+
+
 def write_cohort(model: Model, cohort: Cohort, path: Path | str) -> None:
     """Write the cohort to a new CSV file, from which `load_cohort` returns the same numbers."""
-    refuse_existing(Path(path))
+    check_new_file(Path(path))
     write_table(cohort_table(model, cohort), path)
 
 

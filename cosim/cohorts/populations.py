@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cosim.cohorts.cohort import Cohort
 from cosim.cohorts.roster import Roster
 from cosim.models.model import Model
 
@@ -140,6 +141,11 @@ def population_of(model: Model) -> Population:
     return Population(sets, known.log_sd, known.uniform, known.plausible)
 
 
+def whole_tables(model: Model) -> list[PatientSet]:
+    """Return sets that together hold each of the model's named patients once."""
+    return list({s.table: s for s in population_of(model).sets.values() if not s.prefix}.values())
+
+
 def roster_of(model: Model, patients: PatientSet) -> Roster:
     if patients.table is None:
         return Roster((NOMINAL,))
@@ -151,3 +157,9 @@ def roster_of(model: Model, patients: PatientSet) -> Roster:
     columns = path.read_text().partition("\n")[0].split(",")
     whole = read_roster(model, path, ignoring=columns)
     return whole.take(np.flatnonzero([name.startswith(patients.prefix) for name in whole.names]))
+
+
+def origins_of(model: Model, cohort: Cohort) -> list[PatientSet]:
+    """Return a built-in set for each table that has a name of the cohort's."""
+    names = set(cohort.names)
+    return [about for about in whole_tables(model) if names & set(roster_of(model, about).names)]

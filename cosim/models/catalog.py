@@ -42,7 +42,9 @@ def equations_path(name: str) -> Path:
     return EQUATIONS_DIR / f"{name}.json"
 
 
-def load_model(name_or_path: str | Path, ports: Path | None = None) -> Model:
+def load_model(
+    name_or_path: str | Path, ports: Path | None = None, *, class_name: str | None = None
+) -> Model:
     """Return a built-in model, the user's Modelica (`file.mo` or `file.mo:Class`) or an FMU.
 
     A built-in model needs no compiler. A Modelica file is translated when it has changed. In both
@@ -56,7 +58,7 @@ def load_model(name_or_path: str | Path, ports: Path | None = None) -> Model:
         return load_foreign_model(Path(text).expanduser(), ports)
     if ports is not None:
         raise InputError(f"A port map is for an .fmu file, which '{text}' is not. Leave it out.")
-    found = find_modelica(text)
+    found = find_modelica(text, class_name)
     if found.source.file is None:
         return _load_built_in(text.lower())
 

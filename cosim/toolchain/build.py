@@ -28,11 +28,13 @@ class CachedFmu:
     source: Source
     digest: str
     built_in_name: str | None = None
+    note: str = ""  # Goes into the FMU as documentation/patient.txt.
 
     @property
     def path(self) -> Path:
-        export_script = (_FILES / "scripts" / "export.mos").read_text()
-        key = digest_of(self.digest, chosen_compiler().version, export_script, C_FLAGS, str(CURES))
+        recipe = [(_FILES / name).read_bytes() for name in ("scripts/export.mos", "NOTICE.txt")]
+        version = chosen_compiler().version
+        key = digest_of(self.digest, version, C_FLAGS, str(CURES), self.note, *recipe)
         folder = EQUATIONS_DIR if self.built_in_name and IN_CHECKOUT else cache_dir() / "fmus"
         return folder / f"{self.built_in_name or self.source.identifier}-{key}.fmu"
 
@@ -48,7 +50,7 @@ class CachedFmu:
             locks.mkdir(parents=True, exist_ok=True)
             with FileLock(locks / f"{path.name}.lock"):
                 if not path.exists():
-                    _build(self.source, path)
+                    _build(self.source, self.note, path)
         return path
 
     def _refuse_changed_source(self) -> None:
@@ -75,13 +77,13 @@ def build_class(class_name: str | None = None, file: Path | None = None) -> Path
     return build_source(find_class(file, class_name).source if file else Source(class_name or ""))
 
 
-def build_source(source: Source) -> Path:
+def build_source(source: Source, note: str = "") -> Path:
     from cosim.toolchain.translate import source_digest
 
-    return CachedFmu(source, source_digest(source)).ensure()
+    return CachedFmu(source, source_digest(source), note=note).ensure()
 
 
-def _build(source: Source, target: Path) -> None:
+def _build(source: Source, note: str, target: Path) -> None:
     with TemporaryDirectory(prefix="glucofmu-") as scratch:
         folder = Path(scratch)
         run_script("export", source, folder, writes="exported.txt")
@@ -91,6 +93,8 @@ def _build(source: Source, target: Path) -> None:
         notice = tree / "documentation" / "licenses" / "license.txt"
         notice.parent.mkdir(parents=True, exist_ok=True)
         notice.write_bytes((_FILES / "NOTICE.txt").read_bytes())
+        if note:
+            (tree / "documentation" / "patient.txt").write_text(note, encoding="utf-8")
         archive = shutil.make_archive(str(folder / "packed"), "zip", tree)
         with atomic_path(target) as partial:
             shutil.copyfile(archive, partial)

@@ -42,11 +42,20 @@ class Compiler:
         """Known without running the managed compiler, so that its FMUs outlive it."""
         return OMC_VERSION if self.managed else _reported_version(self)
 
+    @property
+    def installed(self) -> bool:
+        return not self.managed or installed_marker().exists()
+
+    def ask_version(self) -> str:
+        """Run omc, which shows that it works, and return the version that it reports."""
+        reported = self.run([self.omc, "--version"], Path.cwd())
+        return reported.strip().removeprefix("OpenModelica").strip()
+
     def run(
         self, command: Sequence[str | Path], folder: Path, variables: Mapping[str, str] = {}
     ) -> str:
         """Run one of the toolchain's programs in `folder` and return what it printed."""
-        if self.managed and not installed_marker().exists():
+        if not self.installed:
             raise ToolchainError(
                 "This needs the Modelica compiler, which is not installed. Run "
                 f"`glucofmu toolchain install`, or set {OWN_OMC} to the path of your own omc."
@@ -103,4 +112,4 @@ def chosen_compiler() -> Compiler:
 
 @cache
 def _reported_version(compiler: Compiler) -> str:
-    return compiler.run([compiler.omc, "--version"], compiler.omc.parent).strip()
+    return compiler.ask_version()

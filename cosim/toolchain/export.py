@@ -1,0 +1,92 @@
+"""FMUs to take to other tools: of any model, or of one patient."""
+
+import filecmp
+import re
+import shutil
+from dataclasses import asdict
+from pathlib import Path
+
+from cosim.errors import InputError
+from cosim.files.atomic import atomic_path, refuse_existing
+from cosim.models.catalog import BUILT_IN, find_modelica, load_model
+from cosim.toolchain.build import build_source
+from cosim.toolchain.source import LIBRARY_NAME, Source
+
+
+def export_fmu(
+    model: str | Path,
+    *,
+    class_name: str | None = None,
+    out: Path | None = None,
+    patient: str | None = None,
+    cohort: str | None = None,
+    seed: int = 0,
+) -> Path:
+    """Build an FMU and return its path: `out`, or else its place in the cache.
+
+    `model` is a built-in name, a class of GlucoFMU, a Modelica file or a package's folder. It need
+    not be a patient. With `patient`, that patient's values become the FMU's start values; the name
+    is looked up in `cohort` (drawn with `seed`) if there is one. Nothing is overwritten.
+    """
+    name = str(model).strip()
+    if out is not None and out.suffix.lower() != ".fmu":
+        raise InputError(f"The output {out} must end in .fmu.")
+    if cohort is not None and patient is None:
+        raise InputError("An FMU holds one patient. Name one of the cohort with --patient.")
+    if name.lower().endswith(".fmu"):
+        raise InputError(f"{name} is built already. Give a built-in model or a .mo file.")
+    if class_name and name.lower() in BUILT_IN:
+        raise InputError(
+            f"--class chooses within a .mo file, and {name} is built in. Leave it out."
+        )
+
+    if patient is not None:
+        built = _patient_fmu(name, class_name, patient, cohort, seed)
+    elif name.lower() in BUILT_IN:
+        built = load_model(name).binary.ensure()
+    elif name.startswith(f"{LIBRARY_NAME}.") and not Path(name).exists():
+        built = build_source(Source(name))
+    else:
+        built = build_source(find_modelica(name, class_name).source)
+
+    if out is None:
+        return built
+    if not (out.is_file() and filecmp.cmp(built, out, shallow=False)):
+        refuse_existing(out)
+        with atomic_path(out) as partial:
+            shutil.copyfile(built, partial)
+    return out
+
+
+def _patient_fmu(
+    name: str, class_name: str | None, patient: str, cohort: str | None, seed: int
+) -> Path:
+    from cosim.cohorts.catalog import load_patient
+    from cosim.cohorts.populations import origins_of
+
+    model = load_model(name, class_name=class_name)
+    one = load_patient(model, patient, cohort, seed)
+    base = find_modelica(name, class_name).source
+    # Only the compiler's own names and our own numbers become Modelica text.
+    changes = ",\n    ".join(
+        f"{parameter}={_literal(values[0])}"
+        for parameter, values in one.parameters.items()
+        if values[0] != model.parameters[parameter].default
+    )
+    label = re.sub(r"\W", "_", one.names[0], flags=re.ASCII)[:40]
+    variant_name = f"{base.class_name.rpartition('.')[2]}_{label}"
+    variant = (
+        f'model {variant_name} "The patient {label} of {base.class_name}"\n'
+        f"  extends {base.class_name}(\n    {changes});\nend {variant_name};\n"
+    )
+    lines = [f"Patient: {one.names[0]}", f"Model: {base.class_name}", "Time is in seconds."]
+    for origin in origins_of(model, one):
+        lines += [f"Source of the values: {origin.source}", f"Licence: {origin.licence}"]
+    lines += ["", "Therapy profile"]
+    lines += [f"{field} = {values[0]:.6g}" for field, values in asdict(one.profile).items()]
+    return build_source(Source(variant_name, base.file, variant), note="\n".join(lines) + "\n")
+
+
+def _literal(value: float) -> str:
+    """A whole number suits a Real and an Integer parameter alike."""
+    return str(int(value)) if value == int(value) and abs(value) < 1e9 else repr(float(value))
