@@ -30,7 +30,8 @@ block GlucoseCirculation "Glucose in the organs of a 70 kg adult, in mg/dL and m
     inflow=QK*heart.c - renalExcretion(kidney.c));
   Tissue periphery(size=100, volume=10.4, perfusion=QP, interstitialVolume=63, tau=5,
     final cStart=fasting, final interstitialStart=GPI0,
-    arterial=heart.c, uptake=clearance0*peripheralClearance*periphery.interstitial) "Muscle and fat";
+    arterial=heart.c, uptake=clearance0*peripheralClearance*periphery.interstitial)
+      "Muscle and fat";
 protected
   constant Real QB = 5.9 "Blood flow of the brain, in dL/min";
   constant Real QA = 2.5 "Of the hepatic artery";

@@ -12,7 +12,9 @@ block NonlinearGut "A stomach that empties fast when full or nearly empty, and s
   Units.CarbAmount Qs1(nominal=10) "Solid contents of the stomach";
   Units.CarbAmount Qs2(nominal=10) "Liquid contents of the stomach";
   Units.CarbAmount Qg(nominal=10) "Contents of the intestine";
-  Units.CarbAmount D(nominal=10) "Remembered meal: what was left at its start, plus what is eaten";
+  Units.CarbAmount eaten(nominal=10) "All that has been eaten, times memoryScale";
+  discrete Units.CarbAmount forgotten(start=0, fixed=true) "What had left the stomach by this meal";
+  Units.CarbAmount D = eaten - forgotten "Remembered meal: leftovers, plus what is eaten since";
   Units.Ratio q "Share of the remembered meal that is in the stomach";
   Units.RateConstant kempt "Emptying of the stomach";
 protected
@@ -25,17 +27,18 @@ initial equation
   Qs1 = 0;
   Qs2 = 0;
   Qg = 0;
-  D = 0;
+  eaten = 0;
 equation
   q = (Qs1 + Qs2)/max(D + lead*memoryScale*carbs, crumb);
   kempt = kmin + halfRange*(tanh(slowing*(q - b)) - tanh(recovery*(q - d)) + 2);
   minute*der(Qs1) = carbs - kmax*Qs1;
   minute*der(Qs2) = kmax*Qs1 - kempt*Qs2;
   minute*der(Qg) = kempt*Qs2 - outflow;
-  minute*der(D) = memoryScale*carbs;
+  minute*der(eaten) = memoryScale*carbs;
   // An FMU never sees "carbs > 0" become true if the input rests at exactly 0.
+  // Nor can D be a state with reinit: OpenModelica's CVODE misses a jump that an input causes.
   when carbs > 1e-6 then
-    reinit(D, Qs1 + Qs2);
+    forgotten = eaten - (Qs1 + Qs2);
   end when;
   annotation (Documentation(info="<html>
 <p>Dalla Man, Camilleri and Cobelli (2006), who define the meal size D for one meal only.

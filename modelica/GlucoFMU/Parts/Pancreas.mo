@@ -13,7 +13,8 @@ block Pancreas "Two-phase release of insulin, in response to glucose and increti
   input Units.GlucoseRate eaten "Glucose being eaten";
   output Units.Ratio release = perS0*S "Release, as a multiple of its fasting value";
 
-  TwoPools incretin(size=200, final k1=1/25, final k2=0.14/vW, final startFlow=0, inflow=0.009*eaten)
+  TwoPools incretin(size=200, final k1=1/25, final k2=0.14/vW, final startFlow=0,
+    inflow=0.009*eaten)
     "Incretins above fasting, in the gut wall and then in plasma, in pmol";
   Real W(unit="pmol/L") = incretin.second/vW "Plasma incretins above fasting";
   Units.Ratio X = excitation(glucose) "Prompt excitation";

@@ -6,24 +6,34 @@ model Bergman "The minimal model, with insulin under the skin, for type 1 diabet
     final perVolume=1/(Vg*weight),
     final basalRate=Units.hour*ke*I0/(absorbed*perUnit));
 
-  parameter Units.RateConstant p1(min=1e-4, max=0.1) = 0.0041 "Glucose effectiveness";
-  parameter Units.RateConstant p2(min=0.001, max=0.2) = 0.0155 "Decay of insulin action";
-  parameter Real p3(unit="L/(mU.min2)", min=1e-7, max=2e-4) = 6.913e-6 "Growth of insulin action";
-  parameter Units.Glucose Gb(min=70, max=300) = 172 "Glucose at the basal point";
-  parameter Units.Insulin Ib(min=1, max=100) = 10 "Insulin at the basal point";
-  parameter Units.RateConstant k21(min=0.001, max=0.2) = 0.0085 "Insulin from the first depot to the second";
-  parameter Units.RateConstant kd(min=0, max=0.2) = 0.0247 "Breakdown of insulin under the skin";
-  parameter Units.RateConstant ka(min=0.001, max=0.2) = 0.011 "Absorption of insulin";
-  parameter Units.RateConstant ke(min=0.005, max=0.5) = 0.0357 "Elimination of plasma insulin";
-  parameter Real Vi(unit="mL/kg", min=20, max=400) = 104 "Volume of insulin";
-  parameter Real Vg(unit="dL/kg", min=0.8, max=4) = 1.6 "Volume of glucose";
-  parameter Units.Ratio AG(min=0.1, max=1) = 0.8 "Share of a meal that reaches plasma";
+  parameter Units.RateConstant p1(min=1e-4, max=0.1) = 0.0041
+    "Glucose effectiveness (Deichmann 2021)";
+  parameter Units.RateConstant p2(min=0.001, max=0.2) = 0.0155
+    "Decay of insulin action (Deichmann 2021)";
+  parameter Real p3(unit="L/(mU.min2)", min=1e-7, max=2e-4) = 6.913e-6
+    "Growth of insulin action (Deichmann 2021)";
+  parameter Units.Glucose Gb(min=70, max=300) = 172 "Glucose at the basal point (Deichmann 2021)";
+  parameter Units.Insulin Ib(min=1, max=100) = 10 "Insulin at the basal point (Deichmann 2021)";
+  parameter Units.RateConstant k21(min=0.001, max=0.2) = 0.0085
+    "Insulin from the first depot to the second (Deichmann 2021)";
+  parameter Units.RateConstant kd(min=0, max=0.2) = 0.0247
+    "Breakdown of insulin under the skin (Deichmann 2021)";
+  parameter Units.RateConstant ka(min=0.001, max=0.2) = 0.011
+    "Absorption of insulin (Deichmann 2021)";
+  parameter Units.RateConstant ke(min=0.005, max=0.5) = 0.0357
+    "Elimination of plasma insulin (Deichmann 2021)";
+  parameter Real Vi(unit="mL/kg", min=20, max=400) = 104 "Volume of insulin (Deichmann 2021)";
+  parameter Real Vg(unit="dL/kg", min=0.8, max=4) = 1.6 "Volume of glucose (Deichmann 2021)";
+  parameter Units.Ratio AG(min=0.1, max=1) = 0.8
+    "Share of a meal that reaches plasma (Deichmann 2021)";
   final parameter Units.Ratio absorbed = ka/(kd + ka) "Share of a dose that reaches plasma";
 
-  Parts.TwoPools depot(final k1=k21, final k2=kd + ka, final startFlow=startPumpRate, inflow=insulin)
+  Parts.TwoPools depot(final k1=k21, final k2=kd + ka, final startFlow=startPumpRate,
+    inflow=insulin)
     "Insulin under the skin, in U";
   Units.Insulin I(nominal=10) "Insulin in plasma";
-  Units.RateConstant X(nominal=0.005) "Glucose clearance due to insulin above basal; may be negative";
+  Units.RateConstant X(nominal=0.005)
+    "Glucose clearance due to insulin above basal; may be negative";
 protected
   final parameter Real gain = insulinResponse*p3;
   final parameter Real perUnit = 1e6/(Vi*weight) "mU/L in plasma from one unit";

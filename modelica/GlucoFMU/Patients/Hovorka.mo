@@ -5,34 +5,50 @@ model Hovorka "The Cambridge model of type 1 diabetes; the defaults are the set 
     final basalRate=Units.hour*ke*I0/perUnit);
   input Units.Ratio exercise(start=0) "Aerobic exercise, as a fraction of maximal oxygen uptake";
 
-  parameter Real EGP0(unit="mmol/(kg.min)", min=0.003, max=0.06) = 0.0169 "Production without insulin";
-  parameter Real F01(unit="mmol/(kg.min)", min=0.002, max=0.03) = 0.0111 "Uptake that needs no insulin";
-  parameter Units.RateConstant k12(min=0.005, max=0.5) = 0.060 "Glucose from tissue to plasma";
-  parameter Units.RateConstant ka1(min=2e-4, max=0.1) = 0.0034 "Onset of insulin's effect on transport";
-  parameter Units.RateConstant ka2(min=0.003, max=0.6) = 0.056 "Onset of insulin's effect on disposal";
-  parameter Units.RateConstant ka3(min=0.002, max=0.3) = 0.024 "Onset of insulin's effect on production";
-  parameter Real ST(unit="L/(mU.min)", min=1e-4, max=0.05) = 18.41e-4 "Insulin sensitivity of transport";
-  parameter Real SD(unit="L/(mU.min)", min=2e-5, max=0.01) = 5.05e-4 "Insulin sensitivity of disposal";
-  parameter Real SE(unit="L/mU", min=1e-3, max=0.3) = 190e-4 "Insulin sensitivity of production";
-  parameter Units.RateConstant ke(min=0.02, max=1) = 0.14 "Elimination of plasma insulin";
-  parameter Real VG(unit="L/kg", min=0.08, max=0.4) = 0.16 "Volume of glucose";
-  parameter Real VI(unit="L/kg", min=0.03, max=0.4) = 0.12 "Volume of insulin";
-  parameter Units.Duration tI(min=5, max=240) = 55.55555555555556 "Time to peak absorption of insulin";
-  parameter Units.Duration tG(min=5, max=240) = 40 "Time to peak appearance of a meal";
-  parameter Units.Ratio AG(min=0.1, max=1) = 0.8 "Share of a meal that reaches plasma";
-  parameter Units.RateConstant Rc(min=0, max=0.05) = 0.01 "Renal clearance above 9 mmol/L";
+  parameter Real EGP0(unit="mmol/(kg.min)", min=0.003, max=0.06) = 0.0169
+    "Production without insulin (Wilinska 2010)";
+  parameter Real F01(unit="mmol/(kg.min)", min=0.002, max=0.03) = 0.0111
+    "Uptake that needs no insulin (Wilinska 2010)";
+  parameter Units.RateConstant k12(min=0.005, max=0.5) = 0.060
+    "Glucose from tissue to plasma (Wilinska 2010)";
+  parameter Units.RateConstant ka1(min=2e-4, max=0.1) = 0.0034
+    "Onset of insulin's effect on transport (Wilinska 2010)";
+  parameter Units.RateConstant ka2(min=0.003, max=0.6) = 0.056
+    "Onset of insulin's effect on disposal (Wilinska 2010)";
+  parameter Units.RateConstant ka3(min=0.002, max=0.3) = 0.024
+    "Onset of insulin's effect on production (Wilinska 2010)";
+  parameter Real ST(unit="L/(mU.min)", min=1e-4, max=0.05) = 18.41e-4
+    "Insulin sensitivity of transport (Wilinska 2010)";
+  parameter Real SD(unit="L/(mU.min)", min=2e-5, max=0.01) = 5.05e-4
+    "Insulin sensitivity of disposal (Wilinska 2010)";
+  parameter Real SE(unit="L/mU", min=1e-3, max=0.3) = 190e-4
+    "Insulin sensitivity of production (Wilinska 2010)";
+  parameter Units.RateConstant ke(min=0.02, max=1) = 0.14
+    "Elimination of plasma insulin (Wilinska 2010)";
+  parameter Real VG(unit="L/kg", min=0.08, max=0.4) = 0.16 "Volume of glucose (Wilinska 2010)";
+  parameter Real VI(unit="L/kg", min=0.03, max=0.4) = 0.12 "Volume of insulin (Wilinska 2010)";
+  parameter Units.Duration tI(min=5, max=240) = 55.55555555555556
+    "Time to peak absorption of insulin (Wilinska 2010)";
+  parameter Units.Duration tG(min=5, max=240) = 40
+    "Time to peak appearance of a meal (Wilinska 2010)";
+  parameter Units.Ratio AG(min=0.1, max=1) = 0.8
+    "Share of a meal that reaches plasma (Wilinska 2010)";
+  parameter Units.RateConstant Rc(min=0, max=0.05) = 0.01
+    "Renal clearance above 9 mmol/L (Wilinska 2010)";
   parameter Units.Duration tauS(min=1, max=60) = 10.7 "Delay from plasma to the sensor site";
   parameter Units.Ratio activeMuscle(min=0, max=1) = 0.5 "Share of muscle that works in exercise";
   parameter Units.Switch saturatingUptake = 1
-    "1: uptake without insulin saturates smoothly (2010); 0: it is constant above 4.5 mmol/L (2004)";
+    "1: F01 saturates smoothly (Wilinska 2010); 0: it is constant above 4.5 mmol/L (Hovorka 2004)";
 
   Parts.TwoPools gut(size=10, final k1=1/tG, final startFlow=0, inflow=carbs) "Carbohydrate, in g";
   Parts.TwoPools depot(final k1=1/tI, final startFlow=startPumpRate, inflow=insulin)
     "Insulin under the skin, in U";
   Parts.OxygenUptakeExercise effort(final activeMuscle=activeMuscle, intensity=exercise);
-  Parts.Lag x1(size=0.02, final k=ka1, final yStart=startInsulin*ST*J0, u=effort.peripheralGain*ST*J)
+  Parts.Lag x1(size=0.02, final k=ka1, final yStart=startInsulin*ST*J0,
+    u=effort.peripheralGain*ST*J)
     "Insulin's effect on transport, in 1/min";
-  Parts.Lag x2(size=0.005, final k=ka2, final yStart=startInsulin*SD*J0, u=effort.peripheralGain*SD*J)
+  Parts.Lag x2(size=0.005, final k=ka2, final yStart=startInsulin*SD*J0,
+    u=effort.peripheralGain*SD*J)
     "Insulin's effect on disposal, in 1/min";
   Parts.Lag x3(size=0.2, final k=ka3, final yStart=startInsulin*SE*J0, u=effort.hepaticGain*SE*J)
     "Share of production that insulin suppresses";
@@ -70,7 +86,7 @@ protected
   final parameter Units.Insulin I0 = J0/insulinResponse;
 initial equation
   assert(N >= 0,
-    "No steady state: even without insulin, glucose settles below fastingGlucose. Lower it, or raise EGP0.");
+    "No steady state: losses at fastingGlucose exceed all production. Lower it or raise EGP0.");
   Q1 = Q10;
   Q2 = ST*J0*Q10/(k12 + SD*J0);
   I = startInsulin*I0;

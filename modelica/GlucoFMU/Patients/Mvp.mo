@@ -6,14 +6,20 @@ model Mvp "The Medtronic virtual patient, type 1 diabetes; the defaults are Kand
     final perVolume=1/VG,
     final basalRate=Units.hour*1e-6*CI*I0);
 
-  parameter Real CI(unit="mL/min", min=100, max=8000) = 2010 "Clearance of insulin";
-  parameter Units.Duration tau1(min=2, max=400) = 49 "Delay of insulin under the skin";
-  parameter Units.Duration tau2(min=2, max=400) = 47 "Delay of insulin in plasma";
-  parameter Real VG(unit="dL", min=20, max=800) = 253 "Volume of glucose";
-  parameter Units.RateConstant p2(min=0.001, max=0.2) = 0.0106 "Onset of insulin action";
-  parameter Real EGP(unit="mg/(dL.min)", min=0.1, max=6) = 1.33 "Production without insulin";
-  parameter Units.RateConstant GEZI(min=0, max=0.05) = 2.2e-3 "Glucose clearance without insulin";
-  parameter Real SI(unit="L/(mU.min)", min=1e-5, max=1e-2) = 8.11e-4 "Insulin sensitivity";
+  parameter Real CI(unit="mL/min", min=100, max=8000) = 2010
+    "Clearance of insulin (Kanderian 2009)";
+  parameter Units.Duration tau1(min=2, max=400) = 49
+    "Delay of insulin under the skin (Kanderian 2009)";
+  parameter Units.Duration tau2(min=2, max=400) = 47 "Delay of insulin in plasma (Kanderian 2009)";
+  parameter Real VG(unit="dL", min=20, max=800) = 253 "Volume of glucose (Kanderian 2009)";
+  parameter Units.RateConstant p2(min=0.001, max=0.2) = 0.0106
+    "Onset of insulin action (Kanderian 2009)";
+  parameter Real EGP(unit="mg/(dL.min)", min=0.1, max=6) = 1.33
+    "Production without insulin (Kanderian 2009)";
+  parameter Units.RateConstant GEZI(min=0, max=0.05) = 2.2e-3
+    "Glucose clearance without insulin (Kanderian 2009)";
+  parameter Real SI(unit="L/(mU.min)", min=1e-5, max=1e-2) = 8.11e-4
+    "Insulin sensitivity (Kanderian 2009)";
 
   Parts.TwoPools route(
     final k1=1/tau1,
@@ -34,7 +40,7 @@ protected
   final parameter Units.Insulin I0 = X0/gain;
 initial equation
   assert(X0 >= 0,
-    "No steady state: even without insulin, glucose settles at EGP/GEZI. Set fastingGlucose below that.");
+    "No steady state: without insulin, glucose settles at EGP/GEZI. Lower fastingGlucose.");
 equation
   carbAppearance = gut.outflow;
   insulinOnBoard = route.first;

@@ -1,5 +1,6 @@
 within GlucoFMU.Patients;
-model SorensenT2D "Sorensen's whole-body model in type 2 diabetes: high fasting levels, weak beta cells"
+model SorensenT2D
+  "Sorensen's whole-body model in type 2 diabetes: high fasting levels, weak beta cells"
   extends SorensenHealthy(
     fastingGlucose=180,
     fastingInsulin=19.6,

@@ -5,42 +5,64 @@ model UvaPadova "Type 1 diabetes after the UVA/Padova model of 2008; the default
     fastingGlucose=138.56,
     final basalRate=Units.hour*clearance*Vi*I0/pmolPerKg);
 
-  parameter Units.Glucose Gb(min=70, max=250) = 138.56 "Glucose at the basal point";
-  parameter Units.MolarInsulin Ib(min=10, max=600) = 100.25 "Insulin at the basal point";
-  parameter Units.GlucoseRatePerKg EGPb(min=1, max=10) = 2.2758 "Production at the basal point";
-  parameter Units.RateConstant kmax(min=0.002, max=0.5) = 0.046122 "Fastest gastric emptying";
-  parameter Units.RateConstant kmin(min=0.0005, max=0.2) = 0.0037927 "Slowest gastric emptying";
-  parameter Units.RateConstant kabs(min=0.002, max=10) = 0.08906 "Intestinal absorption";
-  parameter Units.Ratio b(min=0.3, max=0.999) = 0.70391 "Share of a meal left when emptying slows";
-  parameter Units.Ratio d(min=0.01, max=0.6) = 0.21057 "Share left when emptying recovers";
-  parameter Units.Ratio f(min=0.1, max=1) = 0.9 "Share of a meal that reaches plasma";
-  parameter Real Vg(unit="dL/kg", min=0.8, max=4) = 1.9152 "Volume of glucose";
-  parameter Real Vi(unit="L/kg", min=0.01, max=0.2) = 0.054906 "Volume of insulin";
-  parameter Units.RateConstant k1(min=0.005, max=1) = 0.058138 "Glucose from plasma to tissue";
-  parameter Units.RateConstant k2(min=0.005, max=2) = 0.087114 "Glucose from tissue to plasma";
-  parameter Units.RateConstant kp2(min=0, max=0.2) = 0.00469 "Effect of glucose on production";
+  parameter Units.Glucose Gb(min=70, max=250) = 138.56 "Glucose at the basal point (simglucose)";
+  parameter Units.MolarInsulin Ib(min=10, max=600) = 100.25
+    "Insulin at the basal point (simglucose)";
+  parameter Units.GlucoseRatePerKg EGPb(min=1, max=10) = 2.2758
+    "Production at the basal point (simglucose)";
+  parameter Units.RateConstant kmax(min=0.002, max=0.5) = 0.046122
+    "Fastest gastric emptying (simglucose)";
+  parameter Units.RateConstant kmin(min=0.0005, max=0.2) = 0.0037927
+    "Slowest gastric emptying (simglucose)";
+  parameter Units.RateConstant kabs(min=0.002, max=10) = 0.08906
+    "Intestinal absorption (simglucose)";
+  parameter Units.Ratio b(min=0.3, max=0.999) = 0.70391
+    "Share of a meal left when emptying slows (simglucose)";
+  parameter Units.Ratio d(min=0.01, max=0.6) = 0.21057
+    "Share left when emptying recovers (simglucose)";
+  parameter Units.Ratio f(min=0.1, max=1) = 0.9 "Share of a meal that reaches plasma (simglucose)";
+  parameter Real Vg(unit="dL/kg", min=0.8, max=4) = 1.9152 "Volume of glucose (simglucose)";
+  parameter Real Vi(unit="L/kg", min=0.01, max=0.2) = 0.054906 "Volume of insulin (simglucose)";
+  parameter Units.RateConstant k1(min=0.005, max=1) = 0.058138
+    "Glucose from plasma to tissue (simglucose)";
+  parameter Units.RateConstant k2(min=0.005, max=2) = 0.087114
+    "Glucose from tissue to plasma (simglucose)";
+  parameter Units.RateConstant kp2(min=0, max=0.2) = 0.00469
+    "Effect of glucose on production (simglucose)";
   parameter Real kp3(unit="mg.L/(kg.min.pmol)", min=0.0002, max=0.2) = 0.01208
-    "Effect of insulin on production";
+    "Effect of insulin on production (simglucose)";
   parameter Real Vmx(unit="mg.L/(kg.min.pmol)", min=0.001, max=1) = 0.031319
-    "Effect of insulin on uptake";
-  parameter Units.GlucosePerKg Km0(min=50, max=800) = 253.52 "Tissue glucose at half of full uptake";
-  parameter Units.GlucoseRatePerKg Fsnc(min=0.1, max=5) = 1 "Uptake by brain and red cells";
-  parameter Units.RateConstant ke1(min=0, max=0.02) = 0.0005 "Renal excretion above the threshold";
-  parameter Units.GlucosePerKg ke2(min=150, max=800) = 339 "Renal threshold";
-  parameter Units.RateConstant p2u(min=0.002, max=0.5) = 0.027802 "Onset of insulin's effect on uptake";
+    "Effect of insulin on uptake (simglucose)";
+  parameter Units.GlucosePerKg Km0(min=50, max=800) = 253.52
+    "Tissue glucose at half of full uptake (simglucose)";
+  parameter Units.GlucoseRatePerKg Fsnc(min=0.1, max=5) = 1
+    "Uptake by brain and red cells (simglucose)";
+  parameter Units.RateConstant ke1(min=0, max=0.02) = 0.0005
+    "Renal excretion above the threshold (simglucose)";
+  parameter Units.GlucosePerKg ke2(min=150, max=800) = 339 "Renal threshold (simglucose)";
+  parameter Units.RateConstant p2u(min=0.002, max=0.5) = 0.027802
+    "Onset of insulin's effect on uptake (simglucose)";
   parameter Units.RateConstant ki(min=0.0005, max=0.5) = 0.0046374
-    "Onset of insulin's effect on production";
-  parameter Units.RateConstant m1(min=0.01, max=5) = 0.15446 "Insulin from liver to plasma";
-  parameter Units.RateConstant m2(min=0.01, max=5) = 0.225027424083 "Insulin from plasma to liver";
-  parameter Units.RateConstant m30(min=0.01, max=5) = 0.23169 "Insulin breakdown in the liver";
-  parameter Units.RateConstant m4(min=0.005, max=5) = 0.090010969633 "Insulin breakdown elsewhere";
-  parameter Units.RateConstant kd(min=0.002, max=0.2) = 0.0152 "Dissociation of insulin to monomers";
-  parameter Units.RateConstant ka1(min=0, max=0.1) = 0.0019 "Absorption of non-monomeric insulin";
-  parameter Units.RateConstant ka2(min=0.001, max=0.2) = 0.0078 "Absorption of monomeric insulin";
-  parameter Units.RateConstant ksc(min=0.01, max=1) = 0.0766 "Glucose from plasma to the sensor site";
+    "Onset of insulin's effect on production (simglucose)";
+  parameter Units.RateConstant m1(min=0.01, max=5) = 0.15446
+    "Insulin from liver to plasma (simglucose)";
+  parameter Units.RateConstant m2(min=0.01, max=5) = 0.225027424083
+    "Insulin from plasma to liver (simglucose)";
+  parameter Units.RateConstant m30(min=0.01, max=5) = 0.23169
+    "Insulin breakdown in the liver (simglucose)";
+  parameter Units.RateConstant m4(min=0.005, max=5) = 0.090010969633
+    "Insulin breakdown elsewhere (simglucose)";
+  parameter Units.RateConstant kd(min=0.002, max=0.2) = 0.0152
+    "Dissociation of insulin to monomers (simglucose)";
+  parameter Units.RateConstant ka1(min=0, max=0.1) = 0.0019
+    "Absorption of non-monomeric insulin (simglucose)";
+  parameter Units.RateConstant ka2(min=0.001, max=0.2) = 0.0078
+    "Absorption of monomeric insulin (simglucose)";
+  parameter Units.RateConstant ksc(min=0.01, max=1) = 0.0766
+    "Glucose from plasma to the sensor site (simglucose)";
 
   parameter Units.Ratio mealMemoryScale(min=0.001, max=1) = 1
-    "Weight of eaten carbohydrate in the remembered meal; 0.001 gives simglucose before May 2022";
+    "Weight of eaten carbohydrate in the remembered meal; 0.001 is simglucose before May 2022";
   parameter Units.GlucosePerKg startOffsetGp(min=-100, max=500) = 0 "Added to Gp at the start";
   parameter Units.GlucosePerKg startOffsetGt(min=-100, max=500) = 0 "Added to Gt at the start";
   parameter Units.GlucosePerKg startOffsetGs(min=-100, max=500) = 0 "Added to Gs at the start";
@@ -96,7 +118,7 @@ initial equation
   assert(EGPb > Fsnc and Gtb > 0,
     "No basal point: EGPb must be above Fsnc and below Fsnc + k1*Gb*Vg. Change EGPb.");
   assert(I0 >= 0 and EGP0 >= hepatic*X0 and qb*qb >= 4*qa*qc,
-    "No steady state: no insulin rate holds this patient at fastingGlucose. Bring it nearer to Gb.");
+    "No steady state: no insulin rate holds this fastingGlucose. Bring it nearer to Gb.");
   Gp = Gp0 + startOffsetGp;
   Gt = max(T + slope*X0 + startOffsetGt, 0);
   Gs = Gp0 + startOffsetGs;

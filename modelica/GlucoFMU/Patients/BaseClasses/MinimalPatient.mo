@@ -4,7 +4,8 @@ partial model MinimalPatient "One glucose pool, cleared in proportion to remote 
   parameter Units.Duration tauM(min=5, max=400) "Time to peak appearance of a meal";
   parameter Units.Duration tauS(min=1, max=60) = 10 "Delay from plasma to the sensor site";
 
-  Parts.TwoPools gut(size=10, final k1=1/tauM, final startFlow=0, inflow=carbs) "Carbohydrate, in g";
+  Parts.TwoPools gut(size=10, final k1=1/tauM, final startFlow=0, inflow=carbs)
+    "Carbohydrate, in g";
   Parts.Lag sensorSite(size=100, final k=1/tauS, final yStart=fastingGlucose, u=G);
   Units.Glucose G(nominal=100) "Glucose in plasma";
   Real production(unit="mg/(dL.min)") "Glucose production, before given glucagon";

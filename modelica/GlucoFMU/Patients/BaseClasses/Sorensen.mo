@@ -1,11 +1,14 @@
 within GlucoFMU.Patients.BaseClasses;
-partial model Sorensen "Sorensen's whole-body model with glucagon and a gut, lacking only beta cells"
+partial model Sorensen
+  "Sorensen's whole-body model with glucagon and a gut, lacking only beta cells"
   extends TreatedPatient(final basalRate=Units.hour*basalInsulin/(1000*toReference));
 
   parameter Real basalInsulin(unit="mU/min", min=0, max=150) = 0
     "Insulin given at fasting, for 70 kg of body weight";
-  parameter Units.Duration Tsc(min=5, max=240) = 55 "Time to peak absorption of insulin (Hovorka 2004)";
-  parameter Units.Duration TGE(min=5, max=400) = 73 "Time constant of gastric emptying (Alvehag 2006)";
+  parameter Units.Duration Tsc(min=5, max=240) = 55
+    "Time to peak absorption of insulin (Hovorka 2004)";
+  parameter Units.Duration TGE(min=5, max=400) = 73
+    "Time constant of gastric emptying (Alvehag 2006)";
   parameter Units.Duration TA(min=2, max=200) = 22 "Time constant of absorption (Alvehag 2006)";
   parameter Units.Ratio resistantCurves(min=0, max=1) = 0
     "0: normal responses of liver and periphery; 1: the type 2 responses of Al Ahdab 2020";
@@ -41,11 +44,15 @@ partial model Sorensen "Sorensen's whole-body model with glucagon and a gut, lac
     c=blend(0.55, 1.72, resistantCurves), e=blend(0, 0.023, resistantCurves), u=liverInsulin);
   Parts.ResponseCurve glucoseOnStorage(a=5.66, b=5.66,
     c=blend(2.44, 2.03, resistantCurves), e=blend(1.48, 1.59, resistantCurves), u=perGL0*G.liver.c);
-  Parts.ResponseCurve glucoseOnGlucagon(a=2.93, b=-2.10, final c=4.18, final e=0.62, u=perGH0*G.heart.c);
-  Parts.ResponseCurve insulinOnGlucagon(a=1.31, b=-0.61, final c=1.06, final e=0.47, u=perIH0*I.heart.c);
+  Parts.ResponseCurve glucoseOnGlucagon(a=2.93, b=-2.10, final c=4.18, final e=0.62,
+    u=perGH0*G.heart.c);
+  Parts.ResponseCurve insulinOnGlucagon(a=1.31, b=-0.61, final c=1.06, final e=0.47,
+    u=perIH0*I.heart.c);
 
-  Parts.Lag mHGP(final k=1/25, final yStart=1, u=insulinOnProduction.y) "Insulin's effect on production";
-  Parts.Lag mHGU(final k=1/25, final yStart=1, u=insulinOnStorage.y) "Insulin's effect on hepatic uptake";
+  Parts.Lag mHGP(final k=1/25, final yStart=1, u=insulinOnProduction.y)
+    "Insulin's effect on production";
+  Parts.Lag mHGU(final k=1/25, final yStart=1, u=insulinOnStorage.y)
+    "Insulin's effect on hepatic uptake";
   Parts.Lag C(final k=0.91/9.93, final yStart=1, u=glucoseOnGlucagon.y*insulinOnGlucagon.y)
     "The body's own glucagon, as a multiple of its fasting value";
   Units.Ratio mC = tanh(0.39*C.y)/tanh(0.39) "Its effect on production";
