@@ -1,4 +1,4 @@
-"""Settings in TOML or JSON, checked against a pydantic class, with errors that a user can act on."""
+"""Settings in TOML or JSON, checked against a pydantic class, with errors a user can act on."""
 
 import datetime
 import json

@@ -1,0 +1,1 @@
+"""Consensus glucose metrics, for simulated and real traces alike."""

@@ -1,0 +1,53 @@
+"""Which glucose is scored, and over which part of a run."""
+
+import math
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from cosim.errors import InputError
+from cosim.files.settings import Settings
+
+# Totals per day come from these signals. Scoring works without them, and then gives NaN.
+AMOUNTS = ("basal_u", "bolus_u", "long_acting_u", "glucagon_ug", "carbs_g")
+
+
+class Scoring(Settings):
+    """The window is half open, in days since the run began: `from_day=1` leaves out the first."""
+
+    glucose: Literal["plasma", "cgm"] = "plasma"
+    from_day: float = Field(default=0.0, ge=0)
+    to_day: float | None = None
+
+    @model_validator(mode="after")
+    def _window_is_not_empty(self) -> Self:
+        if self.to_day is not None and self.to_day <= self.from_day:
+            raise ValueError(f"to_day ({self.to_day:g}) must be after from_day ({self.from_day:g})")
+        return self
+
+    @property
+    def signal(self) -> str:
+        return "cgm_mg_dl" if self.glucose == "cgm" else "plasma_glucose_mg_dl"
+
+    @property
+    def signals(self) -> tuple[str, ...]:
+        """What must be recorded for outcomes and the report to be complete."""
+        return tuple(dict.fromkeys(("plasma_glucose_mg_dl", self.signal, *AMOUNTS)))
+
+    def window(self, n_samples: int, interval_min: int) -> slice:
+        """Return the samples that are scored."""
+
+        def first_sample_from(day: float) -> int:
+            return min(n_samples, math.ceil(day * 1440 / interval_min - 1e-9))
+
+        start = first_sample_from(self.from_day)
+        stop = n_samples if self.to_day is None else first_sample_from(self.to_day)
+        if start >= stop:
+            raise InputError(
+                f"Nothing is left to score from day {self.from_day:g} of a run of "
+                f"{n_samples * interval_min / 1440:g} days. Lower 'from_day', or run for longer."
+            )
+        return slice(start, stop)
+
+
+WHOLE_RUN = Scoring()

@@ -1,0 +1,123 @@
+"""Charts of glucose against time."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from cosim.arrays import Floats
+from cosim.files.settings import clock_text
+from cosim.outcomes.ranges import HIGH, LOW, VERY_HIGH, VERY_LOW
+from cosim.reports.metrics import MG_DL, Unit
+from cosim.reports.svg import MUTED, Axis, Chart
+
+IN_RANGE_COLOR = "#3a9d5d"
+DOSE_COLORS = {
+    "carbs_g": "#b97a00",
+    "bolus_u": "#7b4fb3",
+    "basal_u": "#00857c",
+    "long_acting_u": "#4a5a6a",
+    "glucagon_ug": "#b8336a",
+}
+_MOST_LABELS = 6
+
+
+def time_axis(first_minute: float, last_minute: float, start_minute_of_day: int = 0) -> Axis:
+    """Return an axis in minutes since the start, marked by the clock or, if long, in days."""
+    span = last_minute - first_minute
+    if span > 2 * 1440:
+        step = next((d for d in (1, 2, 7, 14, 30, 90) if span <= 10 * d * 1440), 365) * 1440
+        days = range(int(-(-first_minute // step) * step), int(last_minute) + 1, step)
+        return Axis(first_minute, last_minute, {m: str(m // 1440) for m in days}, "Days")
+    step = next(minutes for minutes in (15, 60, 240, 480) if span <= 6 * minutes)
+    first = int(first_minute + -(first_minute + start_minute_of_day) % step)
+    ticks: dict[float, str] = {
+        minute: clock_text((minute + start_minute_of_day) % 1440)
+        for minute in range(first, int(last_minute) + 1, step)
+    }
+    return Axis(first_minute, last_minute, ticks, "Time of day")
+
+
+def glucose_top_mg_dl(highest_mg_dl: float) -> float:
+    return next((top for top in (250, 300, 350, 400, 500) if highest_mg_dl <= top), 600)
+
+
+def glucose_chart(
+    x: Axis,
+    description: str,
+    top_mg_dl: float = 350,
+    unit: Unit = MG_DL,
+    size: tuple[int, int] = (520, 260),
+) -> Chart:
+    """Return an empty chart with the target range shaded. Draw on it in mg/dL."""
+    levels = [LOW, HIGH, VERY_HIGH, top_mg_dl]
+    if size[1] * (LOW - VERY_LOW) / top_mg_dl > 13:
+        levels.append(VERY_LOW)
+    y = Axis(0, top_mg_dl, {level: unit.show(level) for level in (0, *levels)}, unit.name)
+    chart = Chart(x, y, description, size=size)
+    chart.box((x.low, x.high), (LOW, HIGH), IN_RANGE_COLOR, 0.1)
+    for level in (LOW, HIGH):
+        chart.line((x.low, x.high), level, IN_RANGE_COLOR, 0.8)
+    return chart
+
+
+def draw_bands(chart: Chart, bin_min: float, bands: Floats, color: str) -> None:
+    """Draw the five rows of `percentile_bands`, each bin at its middle and out to both ends."""
+    x = (np.arange(-1, bands.shape[1] + 1) + 0.5) * bin_min
+    lowest, low, median, high, highest = np.pad(bands, ((0, 0), (1, 1)), mode="edge")
+    chart.band(x, lowest, highest, color, 0.16)
+    chart.band(x, low, high, color, 0.3)
+    chart.line(x, median, color, 2 if bands.shape[1] < 300 else 1.4)
+
+
+def dose_chart(
+    x: Axis,
+    minutes: Floats,
+    amounts: Mapping[str, Sequence[float]],
+    interval_min: int,
+    width: int = 520,
+) -> Chart:
+    """Return lanes of meals, doses and the basal rate, to set under a glucose chart."""
+    given = {name: np.array(values) for name, values in amounts.items() if any(values)}
+    lanes = [name for name in DOSE_COLORS if name in given]
+    x = Axis(x.low, x.high, dict.fromkeys(x.ticks, ""))
+    chart = Chart(
+        x,
+        Axis(len(lanes) or 1, 0),
+        "Meals and doses",
+        size=(width, 30 * len(lanes) + 4),
+        margins=(0, 16, 4, 40),
+    )
+    for lane, name in enumerate(lanes):
+        values, color, floor = given[name], DOSE_COLORS[name], lane + 1
+        unit = {"g": "g", "u": "U", "ug": "µg"}[name.rsplit("_", 1)[1]]
+        if name == "basal_u":
+            steps = np.repeat(floor - 0.8 * values / values.max(), 2)
+            edges = np.column_stack((minutes, minutes + interval_min)).ravel()
+            chart.band(edges, floor, steps, color, 0.55)
+            unit = "U/h"
+            peak = f"peak {values.max() * 60 / interval_min:.3g}"
+            chart.text(x.high, lane + 0.25, peak, color, "end")
+        else:
+            _draw_doses(chart, minutes, values, floor, color, merge=name == "carbs_g")
+        chart.text(x.low, lane + 0.7, unit, color, "end", (-7, 0))
+        chart.line((x.low, x.high), floor, MUTED, 0.4)
+    return chart
+
+
+def _draw_doses(
+    chart: Chart, minutes: Floats, values: Floats, floor: float, color: str, *, merge: bool
+) -> None:
+    starts = np.flatnonzero(values > 0)
+    if merge:  # A meal is eaten over several samples.
+        starts = starts[np.diff(starts, prepend=-2) > 1]
+    sizes = np.add.reduceat(values, starts)
+    tops = floor - 0.5 * sizes / sizes.max()
+    stems = np.column_stack((np.full(len(tops), floor), tops, np.full(len(tops), np.nan)))
+    chart.line(np.repeat(minutes[starts], 3), stems.ravel(), color, 2.4)
+    labelled: list[float] = []
+    for i in np.argsort(-sizes, kind="stable"):
+        place = float(chart.x.share(minutes[starts[i]]))
+        if len(labelled) < _MOST_LABELS and all(abs(place - other) > 0.08 for other in labelled):
+            labelled.append(place)
+            text = f"{sizes[i]:.0f}" if sizes[i] >= 10 else f"{sizes[i]:.2g}"
+            chart.text(minutes[starts[i]], tops[i], text, color, shift=(0, -7))

@@ -1,0 +1,190 @@
+"""The parts of a trial's report that come from its table of outcomes."""
+
+from collections.abc import Sequence
+from itertools import combinations
+
+import numpy as np
+from markupsafe import Markup
+
+from cosim.outcomes.comparison import Estimate, estimate, paired_differences
+from cosim.reports import page
+from cosim.reports.arms import Arm
+from cosim.reports.metrics import Metric, metrics
+from cosim.reports.outcome_charts import (
+    Interval,
+    cvga_chart,
+    interval_chart,
+    range_bars,
+    range_legend,
+)
+from cosim.reports.page import Cell
+
+_METRICS = metrics()
+_HEADLINE = ("tir", "tbr70", "tbr54", "tar180", "tar250", "mean_mg_dl", "cv", "insulin_u_day")
+_COMPARED = ("tir", "tbr70", "tbr54", "tar180", "mean_mg_dl", "gri")
+_CHARTED = ("tir", "tbr70", "tar180")
+_MOST_FOR_ALL_PAIRS = 4
+
+
+def summary(arms: Sequence[Arm]) -> Markup:
+    several_models = _has_several_models(arms)
+    header = [
+        *(["Model"] if several_models else []),
+        "Controller",
+        *(Cell(_METRICS[k].label, _METRICS[k].goal or _METRICS[k].unit) for k in _HEADLINE),
+        Cell("Failed", "runs"),
+    ]
+    rows = [
+        [
+            *([arm.model] if several_models else []),
+            Cell(arm.controller, color=arm.color),
+            *(_mean_and_sd(arm, name) for name in _HEADLINE),
+            _failures(arm),
+        ]
+        for arm in arms
+    ]
+    everything = page.table(
+        ["Metric", *(Cell(_name(arm, arms), color=arm.color) for arm in arms)],
+        (
+            [Cell(metric.label, metric.unit), *(_mean_and_sd(arm, name) for arm in arms)]
+            for name, metric in _METRICS.items()
+        ),
+    )
+    return page.section(
+        "Summary",
+        "Mean ± standard deviation across patients, or across repeats if there is one patient. "
+        "Glucose is in mg/dL, and marks set the mean against the consensus target for most adults.",
+        page.table(header, rows, n_labels=1 + several_models),
+        page.folded("All metrics", everything),
+    )
+
+
+def time_in_ranges(arms: Sequence[Arm]) -> Markup:
+    return page.section(
+        "Time in ranges",
+        "The targets for lows and highs are met when the green bar reaches past both dashed lines.",
+        range_bars([(_name(arm, arms), dict(arm.patients.mean())) for arm in arms]),
+        range_legend(),
+    )
+
+
+def across_models(arms: Sequence[Arm]) -> Markup:
+    """Show how much each controller's result depends on the physiology."""
+    figures = []
+    for controller in dict.fromkeys(arm.controller for arm in arms):
+        own = [arm for arm in arms if arm.controller == controller]
+        charts = (
+            interval_chart(
+                [
+                    Interval(arm.model, estimate(arm.patients[name].to_numpy()), arm.color)
+                    for arm in own
+                ],
+                f"{_METRICS[name].label}, %",
+                _METRICS[name].target,
+                span=_span(arms, name),
+            )
+            for name in _CHARTED
+        )
+        figures.append(page.figure(controller, page.columns(3, *charts), color=own[0].color))
+    return page.section(
+        "Each controller across models",
+        "Means with 95% intervals across patients; the dashed line is the target. Each model has "
+        "its own patients, so these comparisons are not paired.",
+        *figures,
+    )
+
+
+def differences(arms: Sequence[Arm]) -> Markup:
+    """Compare the controllers of one model."""
+    if len(arms) < 2:
+        return Markup()
+    few = len(arms) <= _MOST_FOR_ALL_PAIRS
+    pairs = list(combinations(arms, 2)) if few else [(arms[0], arm) for arm in arms[1:]]
+    found = [
+        (f"{b.controller} − {a.controller}", b.color, paired_differences(b.runs, a.runs, _COMPARED))
+        for a, b in pairs
+    ]
+    header = [
+        Cell(m.label, "% points" if m.unit == "%" else m.unit)
+        for m in (_METRICS[name] for name in _COMPARED)
+    ]
+    rows = (
+        [label, *(_difference(_METRICS[name], each[name]) for name in _COMPARED)]
+        for label, _, each in found
+    )
+    charts = (
+        interval_chart(
+            [Interval(label, each[name], color) for label, color, each in found],
+            f"{_METRICS[name].label}, % points",
+            0,
+            width=520,
+        )
+        for name in _CHARTED[:2]
+    )
+    basis = (
+        "With one patient, intervals are across repeats and hold for that patient alone."
+        if arms[0].runs["patient"].nunique() == 1
+        else "Each patient's repeats are averaged first, so intervals are across patients."
+    )
+    return page.section(
+        "Paired differences",
+        "Every controller met the same patients, meals and sensor noise. Means with 95% t "
+        f"intervals, marked where they exclude zero, uncorrected for multiple comparisons. {basis}",
+        page.table(["Difference", *header], rows),
+        page.figure("", page.columns(2, *charts)),
+    )
+
+
+def variability_grids(arms: Sequence[Arm]) -> Markup:
+    figures = (
+        page.figure(
+            arm.controller,
+            cvga_chart(*(arm.runs[f"p{p}_5_mg_dl"].to_numpy() for p in (2, 97)), arm.color),
+            color=arm.color,
+        )
+        for arm in arms
+    )
+    return page.section(
+        "Control variability (CVGA)",
+        "Each run by its lows and highs. Zone A is accurate control, B benign deviation, C "
+        "over-correction, D failure to deal with lows or highs, and E erroneous control.",
+        page.columns(3, *figures),
+    )
+
+
+def _has_several_models(arms: Sequence[Arm]) -> bool:
+    return any(arm.model != arms[0].model for arm in arms)
+
+
+def _name(arm: Arm, arms: Sequence[Arm]) -> str:
+    return f"{arm.controller} on {arm.model}" if _has_several_models(arms) else arm.controller
+
+
+def _span(arms: Sequence[Arm], name: str) -> tuple[float, float]:
+    """Return what an axis must cover to serve every controller."""
+    ends = [
+        end for arm in arms for end in estimate(arm.patients[name].to_numpy())[:3] if end == end
+    ]
+    ends.append(_METRICS[name].target or 0)
+    return max(0, min(ends)), min(100, max(ends))
+
+
+def _mean_and_sd(arm: Arm, name: str) -> Cell:
+    metric, values = _METRICS[name], arm.patients[name]
+    sd = values.std()
+    return metric.cell(values.mean(), "" if np.isnan(sd) else f"± {metric.show(sd)}")
+
+
+def _failures(arm: Arm) -> Cell:
+    n_failed = np.count_nonzero(arm.runs["failed"])
+    return Cell(f"{n_failed:,}", f"of {len(arm.runs):,}", "bad" if n_failed else None)
+
+
+def _difference(metric: Metric, difference: Estimate) -> Cell:
+    text = metric.show(difference.mean, signed=True)
+    if np.isnan(difference.low):
+        return Cell(text)
+    interval = f"{metric.show(difference.low)} to {metric.show(difference.high)}"
+    if not metric.better or difference.low <= 0 <= difference.high:
+        return Cell(text, interval)
+    return Cell(text, interval, "good" if metric.better * difference.mean > 0 else "bad")

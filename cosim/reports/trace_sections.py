@@ -1,0 +1,101 @@
+"""The parts of a trial's report that come from the digests of its traces, for one model."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from markupsafe import Markup
+
+from cosim.reports import page
+from cosim.reports.arms import Arm
+from cosim.reports.digest import ArmDigest
+from cosim.reports.glucose_charts import (
+    DOSE_COLORS,
+    dose_chart,
+    draw_bands,
+    glucose_chart,
+    glucose_top_mg_dl,
+    time_axis,
+)
+from cosim.reports.histograms import DAY_BIN_MIN, percentile_bands
+from cosim.reports.svg import Axis
+from cosim.reports.worst import N_WORST, WorstRun
+
+_DOSE_NAMES = {
+    "carbs_g": "carbohydrate",
+    "bolus_u": "bolus",
+    "basal_u": "basal rate",
+    "long_acting_u": "long-acting insulin",
+    "glucagon_ug": "glucagon",
+}
+_FAILURE_COLOR = "#b3261e"
+
+
+def glucose_over_time(arms: Sequence[Arm]) -> Markup:
+    digests = {arm: arm.digest for arm in arms if arm.digest}
+    if not digests:
+        return Markup()
+    over_time = {arm: percentile_bands(digest.over_time) for arm, digest in digests.items()}
+    top = glucose_top_mg_dl(max(np.nan_to_num(bands).max() for bands in over_time.values()))
+    alone = len(digests) == 1 and digests[next(iter(digests))].duration_min < 2 * 1440
+
+    figures = []
+    for arm, digest in digests.items():
+        x = time_axis(0, digest.duration_min, digest.start_minute_of_day)
+        views = [("whole run", x, digest.bin_min, over_time[arm])]
+        if digest.duration_min >= 2 * 1440:
+            by_clock = percentile_bands(digest.over_day)
+            views.append(("scored days pooled", time_axis(0, 1440), DAY_BIN_MIN, by_clock))
+        for note, axis, bin_min, bands in views:
+            size = (1050, 320) if alone else (520, 260)
+            chart = glucose_chart(axis, f"Glucose under {arm.controller}", top, size=size)
+            draw_bands(chart, bin_min, bands, arm.color)
+            figures.append(page.figure(arm.controller, chart, note=note, color=arm.color))
+    return page.section(
+        "Glucose over time",
+        "The median of all runs, with the 25th to 75th and the 5th to 95th percentiles.",
+        page.columns(1 if alone else 2, *figures),
+    )
+
+
+def worst_patients(arms: Sequence[Arm]) -> Markup:
+    worst = [(arm, arm.digest) for arm in arms if arm.digest]
+    runs = [run for _, digest in worst for run in digest.worst]
+    if not runs:
+        return Markup()
+    top = glucose_top_mg_dl(max(np.nan_to_num(run.glucose_mg_dl).max() for run in runs))
+    given = {name for run in runs for name, values in run.amounts.items() if any(values)}
+    return page.section(
+        "The worst patients",
+        "Failed runs first, then by glycaemia risk index. Each shows up to a day around its "
+        "failure or its deepest excursion.",
+        page.legend({_DOSE_NAMES[name]: c for name, c in DOSE_COLORS.items() if name in given}),
+        *(
+            page.figure(
+                arm.controller,
+                page.columns(N_WORST, *(_run(run, digest, top, arm.color) for run in digest.worst)),
+                color=arm.color,
+            )
+            for arm, digest in worst
+        ),
+    )
+
+
+def _run(run: WorstRun, digest: ArmDigest, top_mg_dl: float, color: str) -> Markup:
+    glucose, interval = np.array(run.glucose_mg_dl), digest.interval_min
+    minutes = run.first_minute + interval * np.arange(len(glucose), dtype=np.float64)
+    clock = time_axis(minutes[0], minutes[-1] + interval, digest.start_minute_of_day)
+    x = Axis(clock.low, clock.high, clock.ticks)
+    chart = glucose_chart(x, f"Glucose of {run.patient}", top_mg_dl, size=(340, 190))
+    chart.line(minutes, glucose, color)
+    if run.failed and len(known := np.flatnonzero(~np.isnan(glucose))):
+        chart.points(minutes[known[-1]], glucose[known[-1]], _FAILURE_COLOR, 9)
+
+    day = (run.first_minute + digest.start_minute_of_day) // 1440 + 1
+    scores = f"{run.tir:.0f}% in range, {run.tbr70:.1f}% low"
+    result = f"failed {'low' if run.failed < 0 else 'high'}" if run.failed else scores
+    return page.figure(
+        run.patient,
+        chart,
+        dose_chart(x, minutes, run.amounts, interval, width=340),
+        note=f"repeat {run.repeat}, from day {day}: {result}",
+    )

@@ -1,0 +1,120 @@
+"""The report of a trial, from its outcomes, its digest and the facts of the run."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from markupsafe import Markup
+
+from cosim.errors import InputError
+from cosim.master.traces import HIGHEST_MG_DL, LOWEST_MG_DL
+from cosim.outcomes.scoring import WHOLE_RUN, Scoring
+from cosim.reports import outcome_sections, page, trace_sections
+from cosim.reports.arms import REPORT_COLUMNS, Arm, split_arms
+from cosim.reports.citations import citations
+from cosim.reports.digest import Digest
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelFacts:
+    name: str  # As in the digest, and in the outcomes' `model` column if there is one.
+    engine: str
+    digest: str = ""
+    family: str | None = None  # The built-in model that it extends, for the citations.
+    replay_gap_mg_dl: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunFacts:
+    models: Sequence[ModelFacts]
+    title: str = "In silico trial"
+    settings: Mapping[str, str] = field(default_factory=dict)  # Such as {"Sensor": "dexcom-g6"}.
+    scoring: Scoring = WHOLE_RUN
+    citations: Sequence[str] = ()  # Beyond those of built-in models, sensors and the metrics.
+
+
+def write_report(path: Path, outcomes: pd.DataFrame, digest: Digest, facts: RunFacts) -> None:
+    """Write the report as one HTML file.
+
+    `outcomes` needs the `REPORT_COLUMNS`, and `model` if the trial has several. The first
+    controller is the baseline of the comparisons.
+    """
+    if missing := [name for name in REPORT_COLUMNS if name not in outcomes]:
+        raise InputError(f"The outcomes lack {', '.join(missing)}. Run the trial again.")
+    if outcomes.empty:
+        raise InputError("There are no outcomes to report. Run the trial first.")
+    arms = split_arms(outcomes, digest, facts.models[0].name)
+    models = {arm.model: [a for a in arms if a.model == arm.model] for arm in arms}
+
+    blocks = [
+        _failure_notice(outcomes),
+        outcome_sections.summary(arms),
+        outcome_sections.time_in_ranges(arms),
+    ]
+    if len(models) == 1:
+        blocks += _model_sections(arms)
+    else:
+        blocks.append(outcome_sections.across_models(arms))
+        blocks += (
+            page.folded(f"On {model}", *_model_sections(own), is_open=i == 0)
+            for i, (model, own) in enumerate(models.items())
+        )
+    page.write_page(path, facts.title, _subtitle(arms, facts), [*blocks, *_provenance(facts)])
+
+
+def _model_sections(arms: Sequence[Arm]) -> list[Markup]:
+    return [
+        trace_sections.glucose_over_time(arms),
+        outcome_sections.differences(arms),
+        outcome_sections.variability_grids(arms),
+        trace_sections.worst_patients(arms),
+    ]
+
+
+def _subtitle(arms: Sequence[Arm], facts: RunFacts) -> str:
+    runs = {arm.model: arm.runs for arm in arms}
+    parts = [
+        arms[0].model if len(runs) == 1 else page.counted(len(runs), "model"),
+        page.counted(sum(each["patient"].nunique() for each in runs.values()), "patient"),
+    ]
+    if (n_repeats := arms[0].runs["repeat"].nunique()) > 1:
+        parts.append(page.counted(n_repeats, "repeat"))
+    if arms[0].digest:
+        parts.append(page.counted(arms[0].digest.duration_min / 1440, "day"))
+    scoring = facts.scoring
+    scored = "scored on " + ("CGM readings" if scoring.glucose == "cgm" else "true plasma glucose")
+    if scoring.from_day or scoring.to_day:
+        end = "the end" if scoring.to_day is None else f"day {scoring.to_day:g}"
+        scored += f" from day {scoring.from_day:g} to {end}"
+    return " · ".join([*parts, scored])
+
+
+def _failure_notice(outcomes: pd.DataFrame) -> Markup:
+    if not (n_failed := np.count_nonzero(outcomes["failed"])):
+        return Markup()
+    return page.notice(
+        f"{n_failed:,} of {page.counted(len(outcomes), 'run')} failed: glucose left "
+        f"{LOWEST_MG_DL:g}–{HIGHEST_MG_DL:g} mg/dL. The rest of such a run counts at the limit "
+        "that it crossed, in every figure below."
+    )
+
+
+def _provenance(facts: RunFacts) -> list[Markup]:
+    engines = page.table(
+        ["Model", "Hash", "Engine", "Largest gap to the FMU on replay"],
+        ([m.name, m.digest[:12] or "–", m.engine, _replay_gap(m)] for m in facts.models),
+        n_labels=4,
+    )
+    used = [*(model.family or model.name for model in facts.models), *facts.settings.values()]
+    return [
+        page.section("How it was run", "", page.facts(facts.settings), engines),
+        page.section("Papers to cite", "", page.bullets(citations(used, facts.citations))),
+    ]
+
+
+def _replay_gap(model: ModelFacts) -> str:
+    if model.replay_gap_mg_dl is not None:
+        return f"{model.replay_gap_mg_dl:.2g} mg/dL"
+    return "not replayed" if model.engine == "lockstep" else "none: the FMU itself ran"
