@@ -1,0 +1,176 @@
+"""Steps one instance of an FMU for each patient, in this process."""
+
+import math
+import weakref
+from itertools import groupby
+
+import numpy as np
+
+from cosim.arrays import Floats, Mask, PerPatient
+from cosim.engines.protocol import Patients
+from cosim.errors import InputError, SimulationError
+from cosim.fmu.calls import CallError, Selection
+from cosim.fmu.library import Library
+from cosim.fmu.openmodelica import steps_by_euler
+from cosim.fmu.worker import report_progress
+from cosim.models.interface import INPUTS, OUTPUTS, REQUIRED_INPUTS
+
+# An FMU's solver may give up after a set number of its own steps in one call.
+_LONGEST_STEP_MIN = 15
+_EULER_STEPS_PER_MIN = 30  # About 0.03 mg/dL of error, where one step per reading costs 4.
+
+
+class LocalEngine:
+    def __init__(self, patients: Patients, library: Library) -> None:
+        self._model, self._names = patients.model, patients.names
+        self._parameters = patients.parameters
+        self._library = library
+        self._free = weakref.finalize(self, library.close)
+        self._free.atexit = False
+
+        ports, slots = self._model.ports, len(self._names)
+        self._outputs = Selection(library.fmu.variable(ports[port].variable) for port in OUTPUTS)
+        self._output_scales = np.array([[ports[port].scale] for port in OUTPUTS])
+        self._resting = {
+            ports[port].variable: spec.rest * ports[port].scale
+            for port, spec in INPUTS.items()
+            # A foreign FMU may derive its steady state from its own start value of insulin.
+            if port in ports and (self._model.trusted or port not in REQUIRED_INPUTS)
+        }
+        self._drive(set(REQUIRED_INPUTS))
+
+        is_stepped = library.interface == "co-simulation"
+        self._splits = _EULER_STEPS_PER_MIN if is_stepped and steps_by_euler(library.fmu) else 1
+        can_merge = library.fmu.offers[library.interface].variable_step and self._splits == 1
+        self._longest_min = _LONGEST_STEP_MIN if can_merge else 1
+        self._minute = 60 / self._model.time_unit_s
+
+        self._minutes = [0] * slots
+        self._is_stopped = np.ones(slots, dtype=bool)
+        self.glucose_mg_dl = np.full((len(OUTPUTS), slots), np.nan)
+        try:
+            self._instances = [library.instantiate() for _ in range(slots)]
+        except BaseException:
+            self.close()
+            raise
+
+    def _drive(self, connected: set[str]) -> None:
+        ports = [self._model.ports[port] for port in INPUTS if port in connected]
+        self._connected = connected
+        self._rows = np.flatnonzero([port in connected for port in INPUTS])
+        self._inputs = Selection(self._library.fmu.variable(port.variable) for port in ports)
+        self._input_scales = np.array([port.scale for port in ports])
+        self._held: list[list[float] | None] = [None] * len(self._names)
+
+    def connect(self, port: str) -> None:
+        if port not in self._connected and port in self._model.ports:
+            self._drive(self._connected | {port})
+
+    def reset(self, which: Mask) -> None:
+        self._check_open()
+        self._library.unpack()  # Without its files, an OpenModelica FMU falls back to Euler.
+        for slot in np.flatnonzero(which).tolist():
+            report_progress()
+            self._is_stopped[slot] = True
+            try:
+                self._start(slot)
+            except CallError as error:
+                kind = SimulationError if self._library.is_corrupt else InputError
+                raise kind(
+                    f"{self._model.name} cannot start patient '{self._names[slot]}': {error} "
+                    "Check that the parameters allow a steady state."
+                ) from None
+            self._minutes[slot], self._held[slot], self._is_stopped[slot] = 0, None, False
+
+    def _start(self, slot: int) -> None:
+        instance = self._instances[slot]
+        values = {name: float(column[slot]) for name, column in self._parameters.items()}
+        with self._library:
+            instance.start(values | self._resting)
+            instance.finish_start()
+            glucose = instance.get(self._outputs)
+            if not math.isfinite(sum(glucose)):
+                raise CallError("its glucose is not a finite number")
+        self.glucose_mg_dl[:, slot] = glucose / self._output_scales[:, 0]
+
+    def advance(self, inputs: Floats, active: Mask) -> None:
+        self._check_open()
+        if inputs.shape[::2] != (len(INPUTS), len(self._names)):
+            raise ValueError(f"inputs has the shape {inputs.shape}, not (port, minute, slot)")
+        slots = active.nonzero()[0]
+        if not len(slots):
+            return
+        if self._is_stopped[slots].any():
+            name = self._names[slots[self._is_stopped[slots].argmax()]]
+            raise SimulationError(f"{self._model.name}: patient '{name}' needs a reset to go on.")
+        driven = inputs[self._rows].T * self._input_scales  # (slot, minute, port)
+        try:
+            glucose = self._advance_each(slots.tolist(), driven)
+        except BaseException:
+            self._is_stopped[slots] = True  # Some have moved on, and some have not.
+            raise
+        self.glucose_mg_dl[:, slots] = np.array(glucose).T / self._output_scales
+
+    def _advance_each(self, slots: list[int], driven: Floats) -> list[list[float]]:
+        glucose: list[list[float]] = []
+        try:
+            with self._library:
+                mark = self._library.mark_memory()
+                for slot in slots:
+                    glucose.append(self._advance_one(slot, driven[slot].tolist()))
+                    if mark is not None:
+                        self._library.release_memory(mark)
+        except CallError as error:
+            slot = slots[len(glucose)]
+            raise SimulationError(
+                f"{self._model.name} stopped for patient '{self._names[slot]}' "
+                f"after minute {self._minutes[slot]}: {error}"
+            ) from None
+        return glucose
+
+    def _advance_one(self, slot: int, by_minute: list[list[float]]) -> list[float]:
+        instance = self._instances[slot]
+        for values, equal in groupby(by_minute):
+            if values != self._held[slot]:
+                if not math.isfinite(sum(values)):  # Some FMUs turn NaN into a clean zero.
+                    raise CallError(f"its inputs {values} are not finite numbers")
+                instance.set(self._inputs, values)
+                self._held[slot] = values
+            left = len(list(equal))
+            while left:
+                report_progress()
+                minutes = left if left < self._longest_min else self._longest_min
+                now = self._minutes[slot]
+                if self._splits == 1:
+                    instance.step(now * self._minute, minutes * self._minute)
+                else:
+                    size = self._minute / self._splits
+                    for index in range(now * self._splits, (now + 1) * self._splits):
+                        instance.step(index * size, size)
+                self._minutes[slot] = now + minutes
+                left -= minutes
+        glucose = instance.get(self._outputs)
+        if not math.isfinite(glucose[0] + glucose[1]):
+            raise CallError("its glucose is no longer a finite number")
+        return glucose
+
+    def read(self, variable: str) -> PerPatient:
+        """Slots that are waiting for a reset read as NaN."""
+        self._check_open()
+        selection = Selection([self._library.fmu.variable(variable)])
+        values = np.full(len(self._names), np.nan)
+        try:
+            with self._library:
+                for slot in np.flatnonzero(~self._is_stopped).tolist():
+                    report_progress()
+                    (values[slot],) = self._instances[slot].get(selection)
+        except CallError as error:
+            raise SimulationError(f"{self._model.name} cannot give '{variable}': {error}") from None
+        return values
+
+    def close(self) -> None:
+        self._free()
+
+    def _check_open(self) -> None:
+        if not self._free.alive:  # A freed instance would crash the process.
+            raise SimulationError(f"The engine for {self._model.name} is closed.")

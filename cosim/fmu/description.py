@@ -1,0 +1,201 @@
+"""What an FMU says of itself. Nothing here runs its code."""
+
+import hashlib
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, Literal, TypeAlias
+from zipfile import ZipFile
+
+from cosim.errors import InputError, suggest
+from cosim.fmu.archive import open_archive
+
+Interface: TypeAlias = Literal["co-simulation", "model-exchange"]
+
+LIMIT_XML_MB = 200
+_XML = "modelDescription.xml"
+_NOT_NUMBERS = ("String", "Binary", "Clock")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Variable:
+    name: str
+    reference: int
+    type: str  # As FMI spells it: "Real", "Float64", "Boolean"...
+    causality: str
+    unit: str
+    description: str
+    start: float | None
+    minimum: float
+    maximum: float
+
+    @property
+    def is_real(self) -> bool:
+        return self.type in ("Real", "Float64", "Float32")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Offer:
+    """What an FMU declares for one interface."""
+
+    identifier: str
+    once_per_process: bool
+    variable_step: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fmu:
+    path: Path
+    digest: str
+    version: int
+    token: str
+    tool: str
+    offers: Mapping[Interface, Offer]
+    variables: Mapping[str, Variable]  # Scalar numbers and booleans only.
+    feedthrough: Mapping[
+        str, tuple[str, ...]
+    ]  # For each output, the inputs that it follows at once.
+    n_states: int
+    n_indicators: int
+    error_categories: tuple[str, ...]  # The log categories that explain a failure.
+    files: frozenset[str]
+
+    def variable(self, name: str) -> Variable:
+        if name not in self.variables:
+            raise InputError(
+                f"{self.path.name} has no scalar variable '{name}'. {suggest(name, self.variables)}"
+            )
+        return self.variables[name]
+
+    def with_causality(self, *causalities: str) -> dict[str, Variable]:
+        return {name: v for name, v in self.variables.items() if v.causality in causalities}
+
+    @property
+    def platforms(self) -> list[str]:
+        """The folders under `binaries` that hold a shared library."""
+        libraries = (name for name in self.files if name.endswith((".so", ".dll", ".dylib")))
+        paths = (name.split("/") for name in libraries)
+        return sorted({parts[1] for parts in paths if parts[0] == "binaries" and len(parts) > 2})
+
+    def binary(self, interface: Interface) -> str:
+        """Return the path, within the archive, of the shared library for this machine."""
+        import fmpy
+
+        platform = fmpy.platform if self.version == 2 else fmpy.platform_tuple
+        identifier = self.offers[interface].identifier
+        name = f"binaries/{platform}/{identifier}{fmpy.sharedLibraryExtension}"
+        if name in self.files:
+            return name
+        if platform in self.platforms:
+            raise InputError(f"{self.path} lacks its binary, {name}. Export it again.")
+        has_sources = any(file.startswith("sources/") for file in self.files)
+        raise InputError(
+            f"{self.path} has no binary for this platform, {platform}. "
+            f"It has {', '.join(self.platforms) or 'none at all'}. Export it for {platform}"
+            + (f", or build its sources: fmpy compile {self.path.name}" if has_sources else ".")
+        )
+
+
+def read_fmu(path: Path) -> Fmu:
+    """Describe the FMU at `path`, or raise `InputError` with what is wrong with the file."""
+    try:
+        status = path.stat()
+    except OSError as error:
+        raise InputError(f"Cannot open the FMU {path}: {error.strerror}.") from None
+    return _read(path.absolute(), (status.st_ino, status.st_size, status.st_ctime_ns))
+
+
+@lru_cache(maxsize=32)
+def _read(path: Path, _edition: object) -> Fmu:
+    with open_archive(path) as archive:
+        _check_xml(archive, path)
+        files = frozenset(name.replace("\\", "/") for name in archive.namelist())
+    from fmpy import read_model_description
+
+    try:
+        # Many FMUs that run well break some rule of the schema.
+        document = read_model_description(path, validate=False)
+        fmu = None if document.fmiVersion == "1.0" else _describe(document, path, files)
+    except Exception as error:  # FMPy raises bare exceptions.
+        raise InputError(f"{path} has a faulty {_XML}: {error}. Export it again.") from None
+    if fmu is None or not fmu.offers:
+        raise InputError(
+            f"{path} is an FMI {document.fmiVersion} FMU of a kind that cannot run here. "
+            "Export it as FMI 2 or 3, for Co-Simulation or Model Exchange."
+        )
+    return fmu
+
+
+def _check_xml(archive: ZipFile, path: Path) -> None:
+    if _XML not in archive.namelist():
+        raise InputError(f"{path} is not an FMU: it has no {_XML} at its top. Export it again.")
+    if archive.getinfo(_XML).file_size > LIMIT_XML_MB * 1e6:
+        raise InputError(f"{path}: {_XML} is larger than the limit of {LIMIT_XML_MB} MB.")
+    if b"<!ENTITY" in archive.read(_XML).replace(b"\0", b""):
+        raise InputError(f"{path}: {_XML} declares XML entities, which are unsafe. Remove them.")
+
+
+def _describe(document: Any, path: Path, files: frozenset[str]) -> Fmu:
+    with path.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    declared: dict[Interface, Any] = {
+        "co-simulation": document.coSimulation,
+        "model-exchange": document.modelExchange,
+    }
+    inputs = [v for v in document.modelVariables if v.causality == "input"]
+    return Fmu(
+        path=path,
+        digest=digest,
+        version=document.fmiMajorVersion,
+        token=document.guid or "",
+        tool=document.generationTool or "",
+        offers={
+            interface: Offer(
+                identifier=offer.modelIdentifier,
+                once_per_process=bool(offer.canBeInstantiatedOnlyOncePerProcess),
+                variable_step=bool(getattr(offer, "canHandleVariableCommunicationStepSize", True)),
+            )
+            for interface, offer in declared.items()
+            if offer is not None
+        },
+        variables={
+            v.name: _variable(v)
+            for v in document.modelVariables
+            if v.type not in _NOT_NUMBERS and not v.dimensions
+        },
+        feedthrough={
+            # An output that lists no dependencies may depend on everything.
+            output.variable.name: tuple(
+                v.name for v in inputs if output.dependencies is None or v in output.dependencies
+            )
+            for output in document.outputs
+        },
+        n_states=document.numberOfContinuousStates,
+        n_indicators=document.numberOfEventIndicators,
+        error_categories=tuple(
+            category.name
+            for category in document.logCategories
+            if category.name in ("logStatusDiscard", "logStatusError", "logStatusFatal")
+        ),
+        files=files,
+    )
+
+
+def _variable(declared: Any) -> Variable:
+    def attribute(name: str) -> Any:
+        return getattr(declared, name) or getattr(declared.declaredType, name, None)
+
+    start = {"true": "1", "false": "0"}.get(declared.start, declared.start)
+    return Variable(
+        name=declared.name,
+        reference=declared.valueReference,
+        type=declared.type,
+        causality=declared.causality,
+        unit=attribute("unit") or "",
+        description=declared.description or "",
+        start=None if start is None else float(start),
+        minimum=float(attribute("min") or -math.inf),
+        maximum=float(attribute("max") or math.inf),
+    )

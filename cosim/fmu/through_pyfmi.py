@@ -1,0 +1,118 @@
+"""FMI calls through PyFMI, which runs FMI 2 and the Model Exchange of FMI 3."""
+
+import math
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyfmi
+from pyfmi.exceptions import FMUException
+
+from cosim.fmu.calls import WARNING, CallError, Doubles, Selection, Update, failure
+from cosim.fmu.console import console
+from cosim.fmu.description import Fmu, Interface
+
+
+def _checked(method: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    try:
+        return method(*arguments, **options)
+    except FMUException as error:
+        # PyFMI's later sentences advise on its own log options.
+        raise CallError(f"PyFMI reports: {str(error).split('. ')[0].rstrip('.')}") from None
+
+
+def _view(pointer: Doubles, size: int) -> Any:
+    return np.ctypeslib.as_array(pointer, (size,))
+
+
+class PyfmiCalls:
+    def __init__(self, fmu: Fmu, interface: Interface, folder: Path) -> None:
+        # Loading instantiates. Without a stream for the log, it writes one to the current folder.
+        self._model = _checked(
+            pyfmi.load_fmu,
+            str(folder),
+            kind="CS" if interface == "co-simulation" else "ME",
+            log_file_name=console,
+            allow_unzipped_fmu=True,
+        )
+        self._is_fmi2 = fmu.version == 2
+        self._set = self._model.set_real if self._is_fmi2 else self._model.set_float64
+        self._get = self._model.get_real if self._is_fmi2 else self._model.get_float64
+        if fmu.error_categories:
+            _checked(self._model.set_debug_logging, True, list(fmu.error_categories))
+
+    def set(self, selection: Selection, values: Sequence[float]) -> None:
+        if selection.all_doubles:
+            _checked(self._set, selection.references[:], values)
+            return
+        for variable, value in zip(selection.variables, values, strict=True):
+            _checked(self._model.set, variable.name, value if variable.is_real else round(value))
+
+    def get(self, selection: Selection) -> list[float]:
+        if selection.all_doubles:
+            return _checked(self._get, selection.references[:]).tolist()
+        return [float(_checked(self._model.get, v.name)[0]) for v in selection.variables]
+
+    def enter_initialization(self, tolerance: float) -> None:
+        experiment = {"tolerance": tolerance, "start_time": 0.0, "stop_time_defined": False}
+        if self._is_fmi2:
+            _checked(self._model.setup_experiment, **experiment)
+            experiment = {}
+        status = _checked(self._model.enter_initialization_mode, **experiment)
+        self._check("EnterInitializationMode", status)
+
+    def exit_initialization(self) -> None:
+        self._check("ExitInitializationMode", _checked(self._model.exit_initialization_mode))
+
+    def do_step(self, time: float, size: float) -> None:
+        self._check("DoStep", _checked(self._model.do_step, time, size, True))
+
+    def _check(self, function: str, status: int | None) -> None:
+        """Some of PyFMI's methods return a bad status where the others raise."""
+        if status is not None and status > WARNING:
+            raise failure(f"fmi{2 if self._is_fmi2 else 3}{function}", status)
+
+    def reset(self) -> None:
+        _checked(self._model.reset)
+
+    def terminate(self) -> None:
+        _checked(self._model.terminate)
+
+    def free(self) -> None:
+        self._model.free_instance()
+        del self._model, self._set, self._get
+
+    def enter_event_mode(self) -> None:
+        _checked(self._model.enter_event_mode)
+
+    def update_discrete_states(self) -> Update:
+        _checked(self._model.event_update)  # It iterates by itself.
+        info = self._model.get_event_info()
+        time = info.nextEventTime if info.nextEventTimeDefined else math.inf
+        return Update(False, info.terminateSimulation, time)
+
+    def enter_continuous_time_mode(self) -> None:
+        _checked(self._model.enter_continuous_time_mode)
+
+    def set_time(self, time: float) -> None:
+        _checked(setattr, self._model, "time", time)
+
+    def set_states(self, states: Doubles, size: int) -> None:
+        _checked(setattr, self._model, "continuous_states", _view(states, size))
+
+    def get_states(self, states: Doubles, size: int) -> None:
+        _view(states, size)[:] = _checked(getattr, self._model, "continuous_states")
+
+    def get_nominals(self, nominals: Doubles, size: int) -> None:
+        _view(nominals, size)[:] = _checked(getattr, self._model, "nominal_continuous_states")
+
+    def get_derivatives(self, derivatives: Doubles, size: int) -> None:
+        _view(derivatives, size)[:] = _checked(self._model.get_derivatives)
+
+    def get_indicators(self, indicators: Doubles, size: int) -> None:
+        _view(indicators, size)[:] = _checked(self._model.get_event_indicators)
+
+    def complete_integrator_step(self) -> tuple[bool, bool]:
+        event, terminate = _checked(self._model.completed_integrator_step)
+        return event, terminate
