@@ -1,0 +1,101 @@
+"""What an agent can observe: only what a device knows."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import fields
+
+import numpy as np
+from gymnasium.spaces import Box
+from numpy.typing import NDArray
+
+from cosim.arrays import Floats, Integers
+from cosim.master import master as rows
+from cosim.master.master import Master
+from cosim.scenarios.scenario import DAY_MIN
+from cosim.vector_math import clip, compiled, select
+
+# Each feature's bounds. Values beyond them are clipped.
+FEATURES = {
+    "cgm_mg_dl": (0, 1000),  # The last reading that arrived.
+    "cgm_trend_mg_dl_min": (-200, 200),  # Over the last step; 0 beside a missed reading.
+    "cgm_missed": (0, 1),
+    "announced_carbs_g": (0, 2000),
+    "insulin_u": (0, 1000),  # Rapid insulin delivered in the last step.
+    "long_acting_u": (0, 300),
+    "glucagon_ug": (0, 3000),
+    "minute_of_day": (0, DAY_MIN),
+    "weight_kg": (0, 500),
+    "basal_u_h": (0, 100),
+    "carb_ratio_g_u": (0, 1000),
+    "correction_mg_dl_u": (0, 5000),
+    "daily_dose_u": (0, 2000),
+}
+_CGM, _TREND, _MISSED, _CARBS, _INSULIN, _LONG_ACTING, _GLUCAGON, _CLOCK = range(8)
+_BEFORE_ANY_READING_MG_DL = 120.0
+
+
+class Features:
+    def __init__(self, master: Master, names: Sequence[str]) -> None:
+        self._master, self._step_min = master, master.world.step_min
+        self._start = master.world.scenario.start
+        self._rows = np.array([list(FEATURES).index(name) for name in names])
+        self._bounds = np.array([FEATURES[name] for name in names], dtype=float)
+        self._values = np.zeros((len(FEATURES) + 1, len(master.names)))  # Last: the old reading.
+        for field in fields(master.profile):
+            self._values[list(FEATURES).index(field.name)] = getattr(master.profile, field.name)
+        self._read_minute = np.full(len(master.names), -1)
+        self.space = Box(*self._bounds.T.astype(np.float32))
+
+    def observe(self) -> NDArray[np.float32]:
+        """Return the shape (slot, feature). A slot whose clock has not moved stays as it was."""
+        master = self._master
+        return _observe(
+            master.seen,
+            master.minute,
+            self._read_minute,
+            self._step_min,
+            self._start,
+            self._values,
+            self._rows,
+            self._bounds,
+        )
+
+
+@compiled
+def _observe(
+    seen: Floats,
+    minute: Integers,
+    read_minute: Integers,
+    step_min: int,
+    start: int,
+    values: Floats,
+    chosen: Integers,
+    bounds: Floats,
+) -> NDArray[np.float32]:
+    slots, per_min = len(minute), 1 / step_min
+    reading, previous, held, trend = seen[-1], values[-1], values[_CGM], values[_TREND]
+    for slot in range(slots):
+        is_first = minute[slot] == 0
+        slope = (reading[slot] - previous[slot]) * per_min
+        slope = select(is_first | math.isnan(slope), 0.0, slope)
+        trend[slot] = select(is_first | (minute[slot] != read_minute[slot]), slope, trend[slot])
+        older = select(is_first, _BEFORE_ANY_READING_MG_DL, held[slot])
+        held[slot] = select(math.isnan(reading[slot]), older, reading[slot])
+    for slot in range(slots):
+        values[_MISSED, slot] = select(math.isnan(reading[slot]), 1.0, 0.0)
+        previous[slot], read_minute[slot] = reading[slot], minute[slot]
+    for slot in range(slots):
+        values[_CARBS, slot] = seen[rows.ANNOUNCED, slot]
+        values[_INSULIN, slot] = seen[rows.BASAL, slot] + seen[rows.BOLUS, slot]
+    for slot in range(slots):
+        values[_LONG_ACTING, slot] = seen[rows.LONG_ACTING, slot]
+        values[_GLUCAGON, slot] = seen[rows.GLUCAGON, slot]
+    for slot in range(slots):
+        values[_CLOCK, slot] = np.uint32(minute[slot] + start) % np.uint32(DAY_MIN)
+
+    observation = np.empty((slots, len(chosen)), dtype=np.float32)
+    for column in range(len(chosen)):
+        source, low, high = values[chosen[column]], bounds[column, 0], bounds[column, 1]
+        for slot in range(slots):
+            observation[slot, column] = clip(source[slot], low, high)
+    return observation

@@ -1,0 +1,141 @@
+"""A native vector environment: one master steps every slot."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium.error import ResetNeeded
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+from numpy.typing import NDArray
+
+from cosim.arrays import Mask, PerPatient
+from cosim.errors import InputError
+from cosim.gym.picture import RENDER_MODES, Picture
+from cosim.gym.task import Task, resolve
+
+Observations = NDArray[np.float32]
+_MOST_PICTURES = 16
+
+
+class GlucoseVectorEnv(VectorEnv[Observations, Any, Any]):
+    """Slot i is patient i mod the cohort's size, as repeat i div that size.
+
+    The keywords are those of `cosim.gym.task.EnvSettings`. After `reset(seed=s)`, each slot's first
+    episode has the meals and sensor noise of a trial with the seed s.
+    """
+
+    metadata = {  # noqa: RUF012
+        "render_modes": RENDER_MODES,
+        "render_fps": 12,
+        "autoreset_mode": AutoresetMode.NEXT_STEP,
+    }
+
+    def __init__(
+        self,
+        num_envs: int = 1,
+        *,
+        autoreset_mode: str | AutoresetMode = AutoresetMode.NEXT_STEP,
+        max_episode_steps: int | None = None,
+        render_mode: str | None = None,
+        **options: Any,
+    ) -> None:
+        self.closed = True  # Until there is something to close.
+        if max_episode_steps:
+            options["days"] = max_episode_steps * (options.get("step_min") or 5) / 1440
+        settings, self.world = resolve(options, num_envs)
+        self._mode = AutoresetMode(autoreset_mode)
+        self.metadata = {**self.metadata, "autoreset_mode": self._mode}
+        self.num_envs, self.render_mode = num_envs, render_mode
+        shown = min(num_envs, _MOST_PICTURES)
+        self._pictures = [Picture(render_mode) for _ in range(shown)] if render_mode else []
+
+        repeats, patients = np.divmod(np.arange(num_envs), len(self.world.cohort))
+        self._task = Task(settings, self.world, patients, repeats)
+        self.master, self.closed = self._task.master, False
+        self.patient_names, self.profile = self.master.names, self.master.profile
+        self.single_observation_space = self._task.features.space
+        self.single_action_space = self._task.action_space
+        self.observation_space = batch_space(self.single_observation_space, num_envs)
+        self.action_space = batch_space(self.single_action_space, num_envs)
+
+        self._seeds = np.zeros(num_envs, dtype=np.int64)
+        self._episodes = np.full(num_envs, -1)
+        self._everyone = np.ones(num_envs, dtype=bool)
+        self._ended: Mask | None = None
+        self._started = False
+
+    def reset(
+        self,
+        *,
+        seed: int | Sequence[int | None] | None = None,
+        options: dict[str, Any] | None = None,
+    ) -> tuple[Observations, dict[str, Any]]:
+        """Start new episodes: in all slots, or in those of `options["reset_mask"]`."""
+        which = np.array((options or {}).get("reset_mask", self._everyone))
+        if which.shape != (self.num_envs,) or which.dtype != bool:
+            raise InputError(f"reset_mask must be a boolean array of {self.num_envs} values.")
+        if not (self._started or which.all()):
+            raise ResetNeeded("Reset every environment once before you pass a reset_mask.")
+        if isinstance(seed, int | np.integer):
+            super().reset(seed=int(seed))
+            self._seeds[which], self._episodes[which] = int(seed) % 2**63, -1
+        elif not self._started:
+            self._seeds[:] = self.np_random.integers(2**63)
+        if isinstance(seed, Sequence | np.ndarray):
+            if len(seed) != self.num_envs:
+                raise InputError(f"Give one seed, or a list of {self.num_envs}.")
+            for slot, own in enumerate(seed):
+                if own is not None and which[slot]:
+                    self._seeds[slot], self._episodes[slot] = int(own) % 2**63, -1
+        self._restart(which)
+        self._started = True
+        return self._observe()
+
+    def step(self, actions: Any) -> tuple[Observations, PerPatient, Mask, Mask, dict[str, Any]]:
+        waiting = self._ended
+        if not self._started or (waiting is not None and self._mode is AutoresetMode.DISABLED):
+            raise ResetNeeded("Reset an environment before its first step, and after its episode.")
+        reward, terminated, truncated = self._task.act(actions)
+        if waiting is not None:
+            self._restart(waiting)
+            reward[waiting], terminated[waiting], truncated[waiting] = 0.0, False, False
+        observation, info = self._observe()
+
+        ended = terminated | truncated
+        if np.count_nonzero(ended):
+            self._ended = ended
+            self.master.active[ended] = False
+            if self._mode is AutoresetMode.SAME_STEP:
+                final = np.full(self.num_envs, None, dtype=object)
+                for slot in np.flatnonzero(ended):
+                    final[slot] = observation[slot]
+                last = {"final_obs": final, "final_info": info | {"_plasma_glucose_mg_dl": ended}}
+                self._restart(ended)
+                observation, info = self._observe()
+                info |= last | {"_final_obs": ended.copy(), "_final_info": ended.copy()}
+        return observation, reward, terminated, truncated, info
+
+    def render(self) -> tuple[Any, ...] | None:
+        """Return a frame for each of the first 16 slots."""
+        return tuple(picture.render() for picture in self._pictures) or None
+
+    def close_extras(self, **_: Any) -> None:
+        self.master.close()
+        for picture in self._pictures:
+            picture.close()
+
+    def _restart(self, which: Mask) -> None:
+        self._episodes += which
+        self.master.restart(which, self._seeds, self._episodes)
+        if self._ended is not None:
+            waiting = self._ended & ~which
+            self._ended = waiting if waiting.any() else None
+
+    def _observe(self) -> tuple[Observations, dict[str, Any]]:
+        for slot, picture in enumerate(self._pictures):
+            picture.note(self.master, slot)
+        return self._task.features.observe(), {
+            "plasma_glucose_mg_dl": self._task.plasma_mg_dl.copy(),
+            "_plasma_glucose_mg_dl": self._everyone.copy(),
+        }
