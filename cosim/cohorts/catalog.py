@@ -25,7 +25,7 @@ def cohort_names(model: Model) -> dict[str, str]:
 
 
 def default_cohort(model: Model) -> str:
-    """A table would overwrite what the user changed in their own model, so that runs as written."""
+    """A user's own model runs as it is written, even if it extends one that has patients."""
     return "all" if model.name == model.family else NOMINAL
 
 

@@ -1,6 +1,5 @@
 """Cohorts as CSV files: a row for each patient, a column for each parameter and profile field."""
 
-from collections.abc import Collection
 from dataclasses import fields
 from pathlib import Path
 
@@ -10,6 +9,7 @@ import pandas as pd
 from cosim.arrays import Mask
 from cosim.cohorts.cohort import Cohort, Profile
 from cosim.cohorts.roster import MAX_PATIENTS, Roster, parameter_fault
+from cosim.cohorts.simglucose import is_simglucose_table, read_simglucose_table
 from cosim.errors import InputError, suggest
 from cosim.files.atomic import refuse_existing
 from cosim.files.tables import column_key, read_table, write_table
@@ -45,13 +45,18 @@ def write_cohort(model: Model, cohort: Cohort, path: Path | str) -> None:
     write_table(cohort_table(model, cohort), path)
 
 
-def read_roster(model: Model, path: Path, ignoring: Collection[str] = ()) -> Roster:
+def read_roster(model: Model, path: Path) -> Roster:
     """Read a cohort file. An empty cell takes the model's default, or is left for titration."""
     known = ["cohort_format", "model", *PROFILE_COLUMNS, *model.parameters]
-    table = read_table(path, ["patient"], known, others="keep")
+    try:
+        table = read_table(path, ["patient"], known, others="keep")
+    except InputError:
+        if not is_simglucose_table(path):
+            raise
+        table = read_simglucose_table(model, path)
     _check_origin(model, table, path)
     for name in table.columns:
-        if name not in {"patient", *known, *ignoring}:
+        if name not in {"patient", *known}:
             twin = any(column_key(name) == column_key(other) for other in table if other != name)
             remedy = "Remove it." if twin else suggest(name, [n for n in known if n not in table])
             raise InputError(

@@ -1,7 +1,8 @@
 """What is known of each built-in model's patients: named sets, and the spread between people."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from cosim.cohorts.cohort import Cohort
 from cosim.cohorts.roster import Roster
+from cosim.models.catalog import load_model
 from cosim.models.model import Model
 
 TABLES_DIR = Path(__file__).parent / "tables"
@@ -138,7 +140,9 @@ def population_of(model: Model) -> Population:
         return Population({name: own[name] for name in ("all", NOMINAL)})
     known = _POPULATIONS[model.family]
     sets = {**known.sets, NOMINAL: known.sets.get(NOMINAL, own[NOMINAL])}
-    return Population(sets, known.log_sd, known.uniform, known.plausible)
+    pinned = _pinned(model)
+    uniform = {name: limits for name, limits in known.uniform.items() if name not in pinned}
+    return Population(sets, known.log_sd, uniform, known.plausible)
 
 
 def whole_tables(model: Model) -> list[PatientSet]:
@@ -150,16 +154,30 @@ def roster_of(model: Model, patients: PatientSet) -> Roster:
     if patients.table is None:
         return Roster((NOMINAL,))
 
-    from cosim.cohorts.csv_format import read_roster
-
-    path = TABLES_DIR / f"{patients.table}.csv"
-    # A model that extends ours may have made some of the table's parameters final.
-    columns = path.read_text().partition("\n")[0].split(",")
-    whole = read_roster(model, path, ignoring=columns)
-    return whole.take(np.flatnonzero([name.startswith(patients.prefix) for name in whole.names]))
+    whole = _table(model.family, patients.table)
+    rows = np.flatnonzero([name.startswith(patients.prefix) for name in whole.names])
+    pinned = _pinned(model)
+    free = {name: values for name, values in whole.parameters.items() if name not in pinned}
+    return replace(whole, parameters=free).take(rows)
 
 
 def origins_of(model: Model, cohort: Cohort) -> list[PatientSet]:
     """Return a built-in set for each table that has a name of the cohort's."""
     names = set(cohort.names)
     return [about for about in whole_tables(model) if names & set(roster_of(model, about).names)]
+
+
+@cache
+def _table(family: str, table: str) -> Roster:
+    from cosim.cohorts.csv_format import read_roster
+
+    return read_roster(load_model(family), TABLES_DIR / f"{table}.csv")
+
+
+def _pinned(model: Model) -> set[str]:
+    """Return what a user's model changed or made final. Our patients must not undo that."""
+    if model.family in (None, model.name):
+        return set()
+    own = {name: about.default for name, about in model.parameters.items()}
+    base = load_model(str(model.family)).parameters
+    return {name for name, about in base.items() if own.get(name) != about.default}

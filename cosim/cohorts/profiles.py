@@ -9,12 +9,13 @@ from cosim.arrays import PerPatient
 from cosim.cohorts.cohort import Cohort, Profile
 from cosim.cohorts.roster import Roster
 from cosim.cohorts.start import start_values
-from cosim.cohorts.titration import MEALS_G_KG, Clinic
+from cosim.cohorts.titration import MEALS_G_KG, Clinic, cautious_correction_mg_dl_u
 from cosim.engines.choice import open_engine
 from cosim.errors import SimulationError
 from cosim.models.model import Model
 
 USUAL_WEIGHT_KG = 70.0
+_TITRATED = ("basal_u_h", "carb_ratio_g_u", "correction_mg_dl_u")
 _BATCH = 2048  # Patients in the clinic at once, which bounds its memory.
 
 
@@ -23,17 +24,17 @@ def with_profiles(model: Model, roster: Roster) -> Cohort:
     unknown = np.full(len(roster), np.nan)
     therapy = {f.name: roster.therapy.get(f.name, unknown).copy() for f in fields(Profile)}
     _fill(therapy["weight_kg"], _weight_kg(model, roster))
-    basal, ratio = therapy["basal_u_h"], therapy["carb_ratio_g_u"]
+    basal, ratio, correction = (therapy[name] for name in _TITRATED)
 
     basal_rate = unknown
-    if model.equations_file or np.isnan(basal + ratio + therapy["correction_mg_dl_u"]).any():
+    if model.equations_file or np.isnan(basal + ratio + correction).any():
         basal_rate = start_values(roster.on(model), ["basalRate"]).get("basalRate", unknown)
     # In a foreign FMU a variable of that name may mean anything, so there it is only a first guess.
     holding_u_h = basal_rate if model.equations_file else unknown
     # A known carb ratio goes with the basal rate of the patient as published.
     _fill(basal, np.where(np.isnan(ratio), np.nan, holding_u_h))
 
-    waiting = np.flatnonzero(np.isnan(basal + ratio + therapy["correction_mg_dl_u"]))
+    waiting = np.flatnonzero(np.isnan(basal + ratio + correction))
     for first in range(0, len(waiting), _BATCH):
         rows = waiting[first : first + _BATCH]
         batch = {name: values[rows] for name, values in therapy.items()}
@@ -56,7 +57,7 @@ def _titrate(
     if model.family:  # Such as startInsulin: they would start the trials off the steady state.
         steady = {name: v for name, v in roster.parameters.items() if not name.startswith("start")}
         roster = Roster(roster.names, steady)
-    basal, correction = therapy["basal_u_h"], therapy["correction_mg_dl_u"]
+    basal, ratio, correction = (therapy[name] for name in _TITRATED)
     with closing(open_engine("auto", roster.on(model))) as engine:
         try:
             clinic = Clinic(engine, therapy["weight_kg"], holding_u_h)
@@ -64,10 +65,13 @@ def _titrate(
                 found = clinic.basal_u_h(guess_u_h)
                 kept = (found == holding_u_h) | (found == guess_u_h)
                 _fill(basal, np.where(kept, found, _rounded(found)))
-            if np.isnan(correction).any():
-                _fill(correction, _rounded(clinic.correction_mg_dl_u(basal)))
-            if np.isnan(ratio := therapy["carb_ratio_g_u"]).any():
-                _fill(ratio, _rounded(clinic.carb_ratio_g_u(basal, correction)))
+            if not np.isnan(ratio + correction).any():
+                return
+            fall_mg_dl_u = clinic.correction_mg_dl_u(basal)
+            if np.isnan(ratio).any():
+                _fill(ratio, _rounded(clinic.carb_ratio_g_u(basal, fall_mg_dl_u)))
+            cautious = cautious_correction_mg_dl_u(fall_mg_dl_u, ratio, therapy["weight_kg"])
+            _fill(correction, _rounded(cautious))
         except SimulationError as error:
             raise SimulationError(
                 f"{error} This was in a dose trial for the therapy profile. To skip those, give a "

@@ -10,7 +10,7 @@ from cosim.models.interface import CARBS, INSULIN
 
 STEP_MIN = 20
 MEALS_G_KG = {0: 0.65, 320: 0.9, 720: 1.0}  # By minute: breakfast, lunch and dinner.
-MEAL_DAY_MIN = 1200  # From breakfast to past the night's low.
+MEAL_DAY_MIN = 1440  # In some patients the night's low comes just before the next breakfast.
 SETTLING_MIN = 1080
 CORRECTION_MIN = 360
 
@@ -19,8 +19,10 @@ TARGET_MG_DL = 120.0
 LOWEST_MG_DL = 100.0  # Meal boluses stop growing when the day's low reaches this,
 MEAN_MG_DL = 135.0  # or when its mean has come down to this.
 
+RISE_MG_DL_PER_G_KG = 110.0  # Roughly what carbohydrate without insulin does to glucose.
+
 BASAL_LIMITS_U_KG_H = (0.0001, 0.2)
-CARB_RATIO_LIMITS_G_U = (1.0, 150.0)
+CARB_RATIO_LIMITS_G_U = (2.0, 150.0)
 CORRECTION_LIMITS_MG_DL_U = (2.0, 400.0)
 
 
@@ -69,8 +71,7 @@ class Clinic:
             lows = day / np.minimum(LOWEST_MG_DL, 0.85 * before)
             return _log(np.vstack([lows, day.mean(axis=0) / MEAN_MG_DL]))
 
-        # A gram raises glucose by about 110 mg/dL for each kg of the patient.
-        guess_u_g = 110 / self._weight_kg / correction_mg_dl_u
+        guess_u_g = RISE_MG_DL_PER_G_KG / self._weight_kg / correction_mg_dl_u
         limits = (1 / CARB_RATIO_LIMITS_G_U[1], 1 / CARB_RATIO_LIMITS_G_U[0])
         return 1 / _largest_dose(excess, guess_u_g, self._everyone, limits, rounds=4, enough=0.25)
 
@@ -100,6 +101,17 @@ class Clinic:
             self._engine.advance(self._inputs, who)
             trace[step] = self._engine.glucose_mg_dl[0]
         return trace
+
+
+def cautious_correction_mg_dl_u(
+    measured_mg_dl_u: PerPatient, carb_ratio_g_u: PerPatient, weight_kg: PerPatient
+) -> PerPatient:
+    """Return a correction factor no smaller than the rise that a unit cancels at a meal.
+
+    A bolus at rest understates insulin that acts for very long, or more strongly at high glucose.
+    """
+    cancelled = carb_ratio_g_u * RISE_MG_DL_PER_G_KG / weight_kg
+    return np.clip(cancelled, measured_mg_dl_u, 3 * measured_mg_dl_u)
 
 
 def _log(ratio: Floats) -> Floats:
