@@ -6,9 +6,7 @@ from numpy.testing import assert_allclose
 
 from tests.physiology.bench import DAY, at_start, cohort_of, dose, glucose, meal, parameters_of
 
-MEALS = {
-    day * DAY + t: grams for day in range(14) for t, grams in {0: 50, 360: 75, 720: 75}.items()
-}
+MEALS = {day * DAY + t: g for day in range(14) for t, g in {0: 50, 360: 75, 720: 75}.items()}
 
 
 def two_weeks(name, spec, eat=meal, **parameters):
