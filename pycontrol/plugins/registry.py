@@ -22,6 +22,7 @@ ENTRY_POINT_GROUP = "glucofmu.controllers"
 # first argument is the file's `Path`, or the text after the prefix and its colon.
 BY_SUFFIX: dict[str, str] = {
     # Each suffix is in lower case and has its dot.
+    ".safetensors": "pycontrol.learning.policy:policy_controller",
 }
 BY_PREFIX: dict[str, str] = {
     # Each prefix is written without its colon.

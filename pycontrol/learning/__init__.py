@@ -1,0 +1,1 @@
+"""Reinforcement learning: recipes, training, and policies that run without torch."""

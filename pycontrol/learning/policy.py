@@ -1,0 +1,140 @@
+"""A trained policy: one safetensors file of weights, with a JSON description in its header."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import Field
+
+from cosim.errors import InputError, suggest
+from cosim.files.settings import Settings, validate
+from cosim.master.setup import World
+from pycontrol.learning.algorithms import ALGORITHMS, Arrays
+from pycontrol.learning.archive import read_archive, write_archive
+from pycontrol.learning.recipe import Recipe, parse_recipe
+from pycontrol.protocol import Controller, Needs
+
+VERSION = 1
+SUFFIX = ".safetensors"
+SHIPPED_FOLDER = Path(__file__).with_name("policies")
+_REMEDY = "Copy it again, or train it again."
+
+
+class Description(Settings):
+    version: int = VERSION
+    step_min: int = Field(ge=1)
+    therapy: Literal["pump", "pens"]
+    ports: tuple[str, ...] = ()
+    observations: tuple[str, ...]  # The network's inputs, in order.
+    actions: dict[str, Any]  # What its outputs mean.
+    models: tuple[str, ...]  # The physiologies that it was trained on.
+    recipe: dict[str, Any]
+    training: dict[str, float] = {}  # Its steps and CPU-seconds, and the last evaluation.
+
+
+@dataclass(frozen=True)
+class Policy:
+    description: Description
+    weights: Arrays
+    source: str = "The policy"  # Its name in messages.
+
+    @classmethod
+    def trained(
+        cls,
+        recipe: Recipe,
+        worlds: Sequence[World],
+        weights: Arrays,
+        observations: Sequence[str],
+        actions: Mapping[str, Any],
+        ports: Sequence[str] = (),
+    ) -> "Policy":
+        description = Description(
+            step_min=worlds[0].step_min,
+            therapy=worlds[0].setup.therapy or "pump",
+            ports=tuple(ports),
+            observations=tuple(observations),
+            actions=dict(actions),
+            models=tuple(dict.fromkeys(world.model.name for world in worlds)),
+            recipe=recipe.as_data(),
+        )
+        return cls(description, weights)
+
+    @classmethod
+    def read(cls, path: Path) -> "Policy":
+        data, weights = read_archive(path, "policy", VERSION, _REMEDY)
+        if not all(np.isfinite(array).all() for array in weights.values()):
+            raise InputError(f"{path} is damaged: some weights are not finite. {_REMEDY}")
+        return cls(validate(Description, data, path), weights, f"The policy {path.name}")
+
+    def write(self, path: Path) -> None:
+        write_archive(path, "policy", self.description.model_dump(mode="json"), self.weights)
+
+    def noting(self, training: Mapping[str, float]) -> "Policy":
+        return replace(self, description=self.description.model_copy(update={"training": training}))
+
+    @property
+    def recipe(self) -> Recipe:
+        return parse_recipe(self.description.recipe, self.source)
+
+    @property
+    def needs(self) -> Needs:
+        about = self.description
+        return Needs(step_min=about.step_min, therapy=about.therapy, ports=about.ports)
+
+    def controller(self) -> Controller[Any]:
+        return resolve_name(ALGORITHMS[self.recipe.algorithm].controller)(self)
+
+    def check_step(self, step_min: int) -> None:
+        if step_min != (own := self.description.step_min):
+            raise InputError(
+                f"{self.source} decides every {own} minutes, but the step is {step_min}. "
+                f"Set step_min = {own}, or train a policy for that step."
+            )
+
+    def check_layout(
+        self, observations: Sequence[str], shapes: Mapping[str, tuple[int, ...]]
+    ) -> None:
+        """Raise unless the policy has these inputs, and weights of these shapes."""
+        own, wanted = self.description.observations, tuple(observations)
+        faults = [
+            f"observation {index + 1} is '{has}', not '{wants}'"
+            for index, (has, wants) in enumerate(zip(own, wanted, strict=False))
+            if has != wants
+        ]
+        if len(own) != len(wanted):
+            faults.append(f"it has {len(own)} observations, not {len(wanted)}")
+        for name, shape in shapes.items():
+            if name not in self.weights:
+                faults.append(f"it has no weights '{name}'")
+            elif self.weights[name].shape != shape:
+                faults.append(f"'{name}' has the shape {self.weights[name].shape}, not {shape}")
+        if faults:
+            raise InputError(
+                f"{self.source} has another layout than is needed here: {faults[0]}. "
+                "Use the recipe that made it, or train it again."
+            )
+
+
+def shipped_policies() -> list[str]:
+    """Each has the name of the built-in recipe that made it."""
+    return sorted(path.stem for path in SHIPPED_FOLDER.glob(f"*{SUFFIX}"))
+
+
+def load_policy(spec: str | Path) -> Policy:
+    """Return a shipped policy by its name, or any other by its path."""
+    name, path = str(spec).strip().lower(), Path(spec).expanduser()
+    if name in shipped_policies():
+        path = SHIPPED_FOLDER / f"{name}{SUFFIX}"
+    elif not path.suffix and not path.is_file():
+        raise InputError(
+            f"Unknown policy '{spec}'. {suggest(name, shipped_policies())} A file works too."
+        )
+    return Policy.read(path)
+
+
+def policy_controller(path: Path) -> Controller[Any]:
+    """A trained policy, from its file."""
+    return Policy.read(path).controller()

@@ -1,0 +1,138 @@
+"""Recipes: what to train, on which worlds and for how long."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from cosim.errors import InputError, suggest
+from cosim.files.settings import Settings, read_document, validate
+from cosim.master.setup import Seed, Setup
+from cosim.outcomes.scoring import Scoring
+from pycontrol.learning.algorithms import ALGORITHMS
+
+VERSION = 1
+BUILT_IN_FOLDER = Path(__file__).with_name("recipes")
+_FILE_KEYS = ("model", "ports", "cohort", "scenario", "start_from")
+
+Worlds = Annotated[tuple[Setup, ...], Field(min_length=1, max_length=32)]
+
+
+class Evaluation(Settings):
+    """Runs of the policy so far, on a seed that training never uses."""
+
+    times: int = Field(5, ge=1, le=10_000)  # The last is of the finished policy.
+    runs: int = Field(200, ge=1, le=100_000)  # In each world.
+    days: float | None = Field(None, gt=0, le=365)  # By default each world's own.
+    scoring: Scoring = Scoring()
+    worlds: Worlds | None = None  # By default those of training.
+
+
+class Recipe(Settings):
+    """The keys that every algorithm shares. Each adds its own in a subclass."""
+
+    version: int = Field(VERSION, ge=1)
+    algorithm: str
+    description: str = ""
+    seed: Seed = 0
+    steps: int = Field(ge=1, le=10**12)  # Decisions to learn from, over all patients.
+    start_from: str | None = None  # A policy file, or the name of a shipped policy.
+    worlds: Worlds
+    evaluation: Evaluation = Evaluation()
+
+    def as_data(self) -> dict[str, Any]:
+        """Return every setting, but of each world only what was chosen."""
+        chosen = self.model_dump(mode="json", exclude_unset=True)
+        data = self.model_dump(mode="json") | {"worlds": chosen["worlds"]}
+        data["evaluation"]["worlds"] = chosen.get("evaluation", {}).get("worlds")
+        return data
+
+
+def built_in_recipes() -> dict[str, str]:
+    """Return each built-in recipe's name and description."""
+    paths = sorted(BUILT_IN_FOLDER.glob("*.toml"))
+    return {path.stem: read_document(path).get("description", "") for path in paths}
+
+
+def load_recipe(
+    spec: str | Path | Mapping[str, Any],
+    changes: Mapping[str, Any] = {},
+    world_changes: Mapping[str, Any] = {},
+) -> Recipe:
+    """Return a built-in recipe, or that of a TOML file or a mapping.
+
+    `changes` replace its keys. `world_changes`, such as a cohort, leave only its first world, with
+    those keys replaced.
+    """
+    source = "the recipe" if isinstance(spec, Mapping) else spec
+    data = _merged(
+        _on_base(dict(spec), source) if isinstance(spec, Mapping) else _read(spec), changes
+    )
+    if world_changes and isinstance(worlds := data.get("worlds"), list):
+        first = next((world for world in worlds if isinstance(world, dict)), {})
+        data["worlds"] = [first | dict(world_changes)]
+        data = _merged(data, {"evaluation": {"worlds": None}})
+    return parse_recipe(data, source)
+
+
+def parse_recipe(data: Mapping[str, Any], source: object) -> Recipe:
+    if isinstance(version := data.get("version"), int) and version > VERSION:
+        raise InputError(
+            f"{source} is a recipe of version {version}, but this glucofmu reads up to version "
+            f"{VERSION}. Upgrade glucofmu."
+        )
+    name = str(data.get("algorithm", "")).strip().lower()
+    if name not in ALGORITHMS:
+        fault = f"the algorithm '{name}' is unknown" if name else "'algorithm' is missing"
+        raise InputError(f"{source}: {fault}. {suggest(name, ALGORITHMS)}")
+    return validate(resolve_name(ALGORITHMS[name].recipe), {**data, "algorithm": name}, source)
+
+
+def _read(spec: str | Path) -> dict[str, Any]:
+    name, path = str(spec).strip().lower(), Path(spec).expanduser()
+    if name in built_in_recipes():
+        path = BUILT_IN_FOLDER / f"{name}.toml"
+    elif not path.suffix and not path.is_file():
+        raise InputError(
+            f"Unknown recipe '{spec}'. {suggest(name, built_in_recipes())} A .toml file works too."
+        )
+    if not isinstance(data := read_document(path), dict):
+        raise InputError(f"{path} should hold a table of keys and values.")
+    return _on_base(_anchored(data, path.parent), path)
+
+
+def _on_base(data: dict[str, Any], source: object) -> dict[str, Any]:
+    """Fill in what the recipe leaves out from the built-in one that `base` names."""
+    if (base := data.pop("base", None)) is None:
+        return data
+    if (name := str(base).strip().lower()) not in built_in_recipes():
+        raise InputError(
+            f"{source}: 'base' must name a built-in recipe. {suggest(name, built_in_recipes())}"
+        )
+    inherited = _read(name)
+    if "worlds" in data:
+        inherited = _merged(inherited, {"evaluation": {"worlds": None}})
+    return _merged(inherited, data)
+
+
+def _merged(data: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(data)
+    for key, value in changes.items():
+        both_tables = isinstance(value, Mapping) and isinstance(data.get(key), Mapping)
+        merged[key] = _merged(data[key], value) if both_tables else value
+    return merged
+
+
+def _anchored(data: Any, folder: Path, key: str = "") -> Any:
+    """Make the files that a recipe names relative to its own folder."""
+    if isinstance(data, dict):
+        return {name: _anchored(value, folder, name) for name, value in data.items()}
+    if isinstance(data, list):
+        return [_anchored(value, folder) for value in data]
+    if key in _FILE_KEYS and isinstance(data, str):
+        sample, colon, name = data.rpartition(":") if data.startswith("sample:") else ("", "", data)
+        if Path(name).suffix and (folder / name).is_file():
+            return f"{sample}{colon}{folder / name}"
+    return data

@@ -1,0 +1,182 @@
+"""The outside of the training loop: evaluation, logs, checkpoints and resuming."""
+
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+import numpy as np
+
+from cosim.errors import InputError, SimulationError
+from cosim.files.atomic import refuse_existing
+from cosim.master.setup import World
+from pycontrol.learning.algorithms import ALGORITHMS, Learner
+from pycontrol.learning.evaluation import evaluate
+from pycontrol.learning.policy import SUFFIX, Policy, load_policy
+from pycontrol.learning.recipe import Recipe, load_recipe
+from pycontrol.learning.workspace import Workspace
+
+CHECKPOINT_EVERY_S = 10.0
+LOG_EVERY_S = 1.0
+
+# Called with the steps so far, the steps in all, and the latest evaluation.
+Progress = Callable[[int, int, Mapping[str, float]], None]
+
+
+@dataclass(frozen=True)
+class Training:
+    path: Path
+    policy: Policy
+    evaluations: list[dict[str, float]]  # Each has `steps` and `cpu_s`, beside its outcomes.
+    resumed_at: int  # Steps; 0 for a fresh start.
+
+
+def train(
+    recipe: Recipe | str | Path | Mapping[str, Any],
+    out: Path | str,
+    *,
+    threads: int = 1,
+    progress: Progress | None = None,
+) -> Training:
+    """Train a recipe, write the policy to `out`, and return it with its learning curve.
+
+    Checkpoints and TensorBoard logs go to the folder `<out's stem>.training`. After Ctrl-C or a
+    kill, the same call resumes. An existing `out` is refused.
+    """
+    recipe = recipe if isinstance(recipe, Recipe) else load_recipe(recipe)
+    out = Path(out).expanduser()
+    refuse_existing(out)
+    _prepare_torch(recipe.seed, threads)
+    start = load_policy(recipe.start_from) if recipe.start_from else None
+    worlds, trial_worlds = resolve_worlds(recipe)
+    learner: Learner = resolve_name(ALGORITHMS[recipe.algorithm].learner)(recipe, worlds)
+    with closing(learner):
+        if start:
+            _check_start(start, learner.policy())
+            learner.start_from(start)
+        with Workspace(out.with_name(f"{out.name.removesuffix(SUFFIX)}.training"), recipe) as place:
+            place.resume(learner)
+            resumed_at = learner.steps
+            with _deferred_interrupt() as interrupted:
+                _learn(recipe, learner, trial_worlds, place, progress, interrupted)
+            policy = learner.policy().noting(place.evaluations[-1])
+            refuse_existing(out)
+            policy.write(out)
+            place.finish()
+    return Training(out, policy, place.evaluations, resumed_at)
+
+
+def resolve_worlds(recipe: Recipe) -> tuple[list[World], list[World]]:
+    """Return the worlds of training, and those of evaluation."""
+    settings = recipe.evaluation
+    worlds = [setup.resolve() for setup in recipe.worlds]
+    trials = [setup.resolve() for setup in settings.worlds] if settings.worlds else worlds
+    if settings.days:
+        trials = [world.using(days=settings.days) for world in trials]
+    if len({(world.step_min, world.setup.therapy or "pump") for world in worlds + trials}) > 1:
+        raise InputError(
+            "The recipe's worlds differ in their step or therapy, but a policy has one of each. "
+            "Give them all the same 'step_min' and 'therapy'."
+        )
+    for world in trials:  # Refuse an empty window now, and not at the first evaluation.
+        settings.scoring.window(world.n_steps, world.step_min)
+    return worlds, trials
+
+
+def _prepare_torch(seed: int, threads: int) -> None:
+    try:
+        import tensorboard  # type: ignore[import-untyped]  # noqa: F401
+        import torch
+    except ImportError as error:
+        raise InputError(
+            f"Training needs {error.name or 'torch'}, which is part of the [rl] extra. "
+            "Install it with: pip install 'glucofmu[rl]'"
+        ) from None
+    torch.set_num_threads(threads)
+    torch.manual_seed(seed)
+
+
+def _check_start(start: Policy, fresh: Policy) -> None:
+    has, wants = start.description, fresh.description
+    for key, own, wanted in (
+        ("algorithm", has.recipe["algorithm"], wants.recipe["algorithm"]),
+        ("therapy", has.therapy, wants.therapy),
+        ("actions", has.actions, wants.actions),
+    ):
+        if own != wanted:
+            raise InputError(
+                f"{start.source} has the {key} {own}, but the recipe has {wanted}. "
+                "Start from it with the recipe that made it."
+            )
+    start.check_step(wants.step_min)
+    start.check_layout(wants.observations, {name: w.shape for name, w in fresh.weights.items()})
+
+
+def _learn(
+    recipe: Recipe,
+    learner: Learner,
+    trial_worlds: Sequence[World],
+    place: Workspace,
+    progress: Progress | None,
+    interrupted: threading.Event,
+) -> None:
+    def parts_done(steps: float) -> int:
+        return int(min(steps, recipe.steps) * recipe.evaluation.times // recipe.steps)
+
+    saved_at = logged_at = -np.inf
+    while learner.steps < recipe.steps:
+        before, began = learner.steps, time.process_time()
+        figures = learner.advance()
+        place.cpu_s += time.process_time() - began
+        if time.monotonic() - logged_at >= LOG_EVERY_S:
+            place.log("training", figures, learner.steps)
+            logged_at = time.monotonic()
+        if parts_done(learner.steps) > parts_done(before):
+            policy = _finite(learner.policy())
+            outcomes = evaluate(policy.controller(), trial_worlds, recipe.evaluation, recipe.seed)
+            place.log("evaluation", outcomes, learner.steps)
+            place.evaluations.append({"steps": learner.steps, "cpu_s": place.cpu_s, **outcomes})
+        if time.monotonic() - saved_at >= CHECKPOINT_EVERY_S:
+            _finite(learner.policy())
+            place.save(learner)
+            saved_at = time.monotonic()
+        if progress:
+            progress(
+                learner.steps, recipe.steps, place.evaluations[-1] if place.evaluations else {}
+            )
+        if interrupted.is_set():
+            place.save(learner)
+            raise KeyboardInterrupt
+
+
+def _finite(policy: Policy) -> Policy:
+    if not all(np.isfinite(array).all() for array in policy.weights.values()):
+        raise SimulationError(
+            "Training diverged: some weights are no longer finite. Lower the learning rate."
+        )
+    return policy
+
+
+@contextmanager
+def _deferred_interrupt() -> Iterator[threading.Event]:
+    """Let a first Ctrl-C wait until the weights are whole. A second one stops at once."""
+    interrupted = threading.Event()
+    is_main = threading.current_thread() is threading.main_thread()
+    if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield interrupted
+        return
+
+    def note(*_: object) -> None:
+        interrupted.set()
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    signal.signal(signal.SIGINT, note)
+    try:
+        yield interrupted
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
