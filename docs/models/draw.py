@@ -70,7 +70,7 @@ def sorensen(figure):
     subjects, published = expected.SORENSEN_SUBJECTS, expected.PANUNZI
     load = bench.sorensen_load(75)
     traces = np.hstack([glucose(name, 300, given, carbs=load) for name, given in subjects.values()])
-    dots = [expected.SORENSEN_ORAL[subject][1][:5] for subject in subjects]
+    dots = [expected.SORENSEN_ORAL.loc[subject, 75].iloc[:5] for subject in subjects]
     panel(left, "75 g", traces, list(subjects), minutes=expected.ORAL_TIMES, dots=dots)
     left.set_ylim(50, 520)  # Room for the legend.
 

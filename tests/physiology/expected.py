@@ -1,5 +1,9 @@
 """Plasma glucose in mg/dL from an independent adaptive solution, for the tests and the plots."""
 
+from pathlib import Path
+
+import pandas as pd
+
 TIMES = [30, 60, 120, 240, 360, 720]
 
 # Rows: 50 g; 1 U; 50 g with 4 U.
@@ -30,29 +34,9 @@ MVP = {
 }
 
 ORAL_TIMES = [30, 60, 120, 180, 300]
-# Rows: 50, 75 and 100 g. After the five times come peak glucose and its minute.
-SORENSEN_ORAL = {
-    "healthy": [
-        [111.0, 114.4, 93.6, 75.6, 85.8, 116.7, 46],
-        [122.3, 121.0, 94.2, 81.1, 83.2, 127.7, 42],
-        [132.9, 130.3, 92.6, 83.6, 80.6, 139.1, 41],
-    ],
-    "T1D": [
-        [230.5, 283.4, 310.8, 285.9, 233.1, 311.9, 108],
-        [248.7, 327.6, 373.1, 333.4, 250.7, 374.3, 111],
-        [266.7, 374.8, 445.8, 393.9, 270.9, 446.4, 114],
-    ],
-    "T2D-S": [
-        [215.0, 255.3, 254.4, 221.0, 184.4, 264.5, 85],
-        [232.2, 293.0, 294.0, 246.7, 188.5, 308.1, 87],
-        [249.3, 333.7, 343.4, 275.1, 194.5, 360.0, 90],
-    ],
-    "T2D-R": [
-        [215.6, 262.3, 277.0, 243.2, 186.7, 281.2, 98],
-        [233.7, 306.1, 336.9, 289.9, 199.8, 340.9, 103],
-        [251.7, 352.3, 407.5, 346.1, 219.4, 410.2, 108],
-    ],
-}
+SORENSEN_ORAL = pd.read_csv(
+    Path(__file__).parents[1] / "data" / "sorensen_oral_loads.csv", index_col=["subject", "grams"]
+)
 SORENSEN_SUBJECTS = {
     "healthy": ("sorensen-healthy", {}),
     "T1D": ("sorensen-t1d", {}),

@@ -74,7 +74,7 @@ def test_oral_loads_of_50_75_and_100_g(subject, peak_insulin):
     loads = sorensen_load([50, 75, 100])
     run = simulate(name, 300, parameters, carbs=loads, read=["plasmaInsulin"])
 
-    trace, expected = run["plasmaGlucose"], np.transpose(SORENSEN_ORAL[subject])
+    trace, expected = run["plasmaGlucose"], SORENSEN_ORAL.loc[subject].to_numpy().T
     assert_allclose([*trace[ORAL_TIMES], trace.max(axis=0)], expected[:-1], atol=TOLERANCE)
     assert_allclose(trace.argmax(axis=0), expected[-1], atol=1)
     assert_allclose(run["plasmaInsulin"].max(axis=0), peak_insulin, atol=TOLERANCE)
