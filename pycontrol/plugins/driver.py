@@ -10,6 +10,9 @@ from cosim.arrays import PerPatient
 from pycontrol.plugins.faults import ControllerError, SlotError, describe_exception
 from pycontrol.protocol import Controller, Dose, Observation, Profile
 
+_QUIET_MG_DL = 120.0
+_INFINITY_BITS = np.float64(inf).view(np.uint64)
+
 
 class Driver:
     """A context manager. `patients` names each slot, for messages."""
@@ -23,6 +26,7 @@ class Driver:
         step_min: int,
     ) -> None:
         self._controller, self._name, self._patients = controller, name, patients
+        self._step_min, self._minute = step_min, -step_min
         try:
             self._state = controller.start(profile, step_min)
         except (Exception, SystemExit) as error:
@@ -37,6 +41,9 @@ class Driver:
 
     def dose(self, observation: Observation, failed: np.ndarray | None = None) -> Dose:
         """Return a finite, non-negative dose. Patients who have `failed` may get any answer."""
+        self._minute += self._step_min
+        if failed is not None and np.count_nonzero(failed):
+            self._make_quiet(observation, np.flatnonzero(failed))
         try:
             reply = self._controller.step(self._state, observation)
             if type(reply) is not tuple or len(reply) != 2:
@@ -53,6 +60,13 @@ class Driver:
             )
         except (Exception, SystemExit) as error:
             raise self._blame(error, minute=int(observation.minute.max())) from error
+
+    def _make_quiet(self, observation: Observation, slots: np.ndarray) -> None:
+        """A failed patient's stopped clock and missing readings must not trip the controller."""
+        behind_min = self._minute - observation.minute[slots]
+        observation.minute[slots] += behind_min
+        observation.minute_of_day[slots] = (observation.minute_of_day[slots] + behind_min) % 1440
+        observation.cgm_mg_dl[slots] = observation.readings_mg_dl[:, slots] = _QUIET_MG_DL
 
     def _checked(self, field: str, amount: Any, failed: np.ndarray | None) -> PerPatient:
         values = np.asarray(amount, dtype=float)
@@ -82,6 +96,3 @@ class Driver:
         else:
             patient = self._patients[0] if len(set(self._patients)) == 1 else None
         return ControllerError(self._name, patient, minute, describe_exception(error))
-
-
-_INFINITY_BITS = np.float64(inf).view(np.uint64)

@@ -1,0 +1,79 @@
+"""One controller in one world, and the closed loop between them."""
+
+from collections.abc import Generator
+from dataclasses import dataclass
+from typing import Any
+
+from cosim.errors import InputError
+from cosim.master.master import Master
+from cosim.master.setup import World
+from cosim.outcomes.scoring import Scoring
+from pycontrol.plugins.driver import Driver
+from pycontrol.plugins.faults import ControllerError
+from pycontrol.plugins.registry import controller_name, load_controller
+from pycontrol.protocol import Controller, Dose, needs_of
+
+
+@dataclass(frozen=True)
+class Arm:
+    world: World  # With the step and therapy that the controller needs.
+    controller: Controller[Any]
+    name: str
+    scoring: Scoring
+
+    @property
+    def n_samples(self) -> int:
+        return self.world.n_steps * self.world.step_min // self.world.interval_min
+
+
+def make_arm(
+    world: World, controller: object, name: str | None = None, scoring: Scoring | None = None
+) -> Arm:
+    """Fit `world` to what the controller needs, or refuse the pair with the reason.
+
+    `controller` is whatever `load_controller` takes. Scoring starts where the scenario says,
+    unless `scoring` sets `from_day`.
+    """
+    name = name or controller_name(controller)
+    loaded = load_controller(controller)
+    needs = needs_of(loaded)
+    for port in needs.ports:
+        if port not in world.model.ports:
+            raise InputError(
+                f"Controller '{name}' needs the input '{port}', which {world.model.name} does not "
+                "have. Choose another model or controller."
+            )
+    for key, needed in (("step_min", needs.step_min), ("therapy", needs.therapy)):
+        if needed is not None and (chosen := getattr(world.setup, key)) != needed:
+            if chosen is not None:
+                raise InputError(
+                    f"Controller '{name}' needs {key} = {needed!r}, but the study sets {chosen!r}. "
+                    f"Leave '{key}' out, and each controller gets its own."
+                )
+            world = world.using(**{key: needed})
+
+    scoring = scoring or Scoring()
+    from_day = world.scenario.score_from_day - 1.0
+    end_day = min(world.days, scoring.to_day or world.days)
+    if "from_day" not in scoring.model_fields_set and from_day < end_day:
+        scoring = scoring.model_copy(update={"from_day": from_day})
+    arm = Arm(world, loaded, name, scoring)
+    scoring.window(arm.n_samples, world.interval_min)  # Refuses an empty window before the run.
+    return arm
+
+
+def closed_loop(arm: Arm, master: Master, seed: int) -> Generator[Dose, None, None]:
+    """Run the master's patients from start to end, and yield after each step what was asked."""
+    observation = master.reset(seed)
+    with Driver(
+        arm.controller, arm.name, master.names, master.profile, arm.world.step_min
+    ) as driver:
+        for _ in range(arm.world.n_steps):
+            dose = driver.dose(observation, master.failed)
+            try:
+                observation = master.step(dose)
+            except InputError as error:
+                # The devices or the model cannot take this kind of dose.
+                minute = int(master.minute.max())
+                raise ControllerError(arm.name, None, minute, str(error)) from None
+            yield dose

@@ -1,0 +1,84 @@
+"""The run folder: put together from a study's chunks, and read back."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from cosim.errors import InputError
+from cosim.files.atomic import atomic_path, refuse_existing, write_text
+from cosim.reports.arms import REPORT_COLUMNS
+from cosim.reports.digest import merge
+from cosim.reports.trial import write_report
+from pycontrol.trials.arm import Arm
+from pycontrol.trials.chunks import Chunk
+from pycontrol.trials.claim import OUTCOMES, RECORD, REPORT, TRACES, UNFINISHED, Claim
+from pycontrol.trials.parquet_join import join_parquet
+from pycontrol.trials.record import Record, make_record, read_record
+from pycontrol.trials.replay import EXTREMES, replay_extremes
+from pycontrol.trials.study import Study
+
+_NAMES = ("model", "controller", "patient")
+
+
+def write_results(
+    study: Study, arms: Sequence[Arm], chunks: Sequence[Chunk], claim: Claim
+) -> tuple[Record, pd.DataFrame]:
+    """Finish the folder. Returns the record, and those columns of the outcomes that it needed."""
+    scratch = claim.scratch
+    outcomes = gather_outcomes(chunks, list(dict.fromkeys(["model", *REPORT_COLUMNS, *EXTREMES])))
+    digest = merge(chunk.digest() for chunk in chunks)
+    replays = {
+        name: replay_extremes([arm for arm in arms if arm.world.model.name == name], outcomes)
+        for name in dict.fromkeys(arm.world.model.name for arm in arms)
+    }
+    record = make_record(study, arms, replays, digest)
+    write_report(scratch / REPORT, outcomes, digest, record.facts())
+    write_text(scratch / RECORD, record.text())
+    with atomic_path(scratch / OUTCOMES) as path, path.open("wb") as file:
+        for chunk in chunks:
+            text = chunk.outcomes_csv()
+            file.write(text.partition(b"\n")[2] if file.tell() else text)
+    if study.traces:
+        with atomic_path(scratch / TRACES) as path:
+            join_parquet((chunk.traces_path for chunk in chunks), path)
+    claim.publish([REPORT, RECORD, OUTCOMES, *[TRACES] * study.traces])
+    return record, outcomes
+
+
+def gather_outcomes(chunks: Sequence[Chunk], columns: Sequence[str] | None = None) -> pd.DataFrame:
+    tables = (chunk.outcomes() for chunk in chunks)
+    if columns:  # A selection alone would keep all of its chunk's memory.
+        tables = (table.select(columns).take(np.arange(len(table))) for table in tables)
+    whole = pa.concat_tables(tables, promote_options="default")
+    return whole.to_pandas(split_blocks=bool(columns), self_destruct=True, use_threads=False)
+
+
+def read_outcomes(path: Path) -> pd.DataFrame:
+    """Read an `outcomes.csv` as a run wrote it."""
+    try:
+        outcomes = pd.read_csv(
+            path,
+            dtype=dict.fromkeys(_NAMES, str),
+            keep_default_na=False,
+            na_values=[""],
+            float_precision="round_trip",
+        )
+    except ValueError as error:
+        raise InputError(f"{path} is not as the run wrote it: {error}") from None
+    return outcomes
+
+
+def report_again(folder: Path, out: Path) -> Path:
+    """Write the report of a finished run as `out`/report.html, and return that path."""
+    if not (folder / RECORD).is_file():
+        if (folder / UNFINISHED).is_dir():
+            raise InputError(f"The run in {folder} is unfinished. Run its command again first.")
+        raise InputError(f"{folder} is not a run folder: it has no {RECORD}.")
+    record = read_record(folder / RECORD)
+    refuse_existing(out / REPORT)
+    outcomes = read_outcomes(folder / OUTCOMES)
+    write_report(out / REPORT, outcomes, record.digest(folder / RECORD), record.facts())
+    return out / REPORT

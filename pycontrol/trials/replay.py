@@ -1,0 +1,52 @@
+"""Checks a lockstep trial against the real FMU, on the runs where they would most likely differ."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from itertools import islice
+
+import numpy as np
+import pandas as pd
+
+from cosim.files.settings import Settings
+from cosim.master.master import Master
+from cosim.master.replay import replay_gap_mg_dl
+from pycontrol.protocol import Dose
+from pycontrol.trials.arm import Arm, closed_loop
+
+MOST_DAYS = 2.0
+EXTREMES = ("min_mg_dl", "max_mg_dl")
+
+
+class Replay(Settings):
+    gap_mg_dl: float
+    controller: str
+    patients: tuple[str, ...]
+    days: float
+
+
+def replay_extremes(arms: Sequence[Arm], outcomes: pd.DataFrame) -> Replay | None:
+    """Replay the lowest, the highest and the first run of the arm that ranges most widely.
+
+    `arms` share one model. Returns None unless it ran in lockstep and its FMU is built.
+    """
+    world = arms[0].world
+    if world.engine != "lockstep" or world.model.binary.existing() is None:
+        return None
+    runs = outcomes.loc[outcomes["model"] == world.model.name, ["controller", "repeat", *EXTREMES]]
+    by_arm = runs.fillna(dict.fromkeys(EXTREMES, 0.0)).groupby("controller", observed=True)
+    widest = (by_arm["max_mg_dl"].max() - by_arm["min_mg_dl"].min()).idxmax()
+    arm, runs = next(arm for arm in arms if arm.name == widest), by_arm.get_group(widest)
+
+    chosen = np.unique([0, runs["min_mg_dl"].argmin(), runs["max_mg_dl"].argmax()])
+    patients, repeats = np.divmod(chosen, len(runs) // len(world.cohort))
+    n_steps, seed = int(MOST_DAYS * 1440 // arm.world.step_min), world.setup.seed
+    with (
+        Master(arm.world, patients, repeats) as master,
+        closing(closed_loop(arm, master, seed)) as loop,
+    ):
+        doses = [Dose._make(map(np.array, dose)) for dose in islice(loop, n_steps)]
+    gap_mg_dl = replay_gap_mg_dl(arm.world, patients, repeats, seed, doses)
+    if gap_mg_dl is None:
+        return None
+    days = len(doses) * arm.world.step_min / 1440
+    return Replay(gap_mg_dl=gap_mg_dl, controller=arm.name, patients=master.names, days=days)

@@ -1,0 +1,154 @@
+"""Runs a study from its description to its folder. This is `glucofmu run`."""
+
+import json
+import time
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import pandas as pd
+
+from cosim.errors import InputError
+from pycontrol.plugins.faults import ControllerError
+from pycontrol.plugins.registry import load_controller
+from pycontrol.trials import limits
+from pycontrol.trials.arm import Arm, make_arm
+from pycontrol.trials.chunks import Chunk
+from pycontrol.trials.claim import OUTCOMES, Claim, claim_folder, refuse_occupied
+from pycontrol.trials.dispatch import run_chunks
+from pycontrol.trials.fingerprint import fingerprint
+from pycontrol.trials.folder import gather_outcomes, read_outcomes, write_results
+from pycontrol.trials.plan import split_runs
+from pycontrol.trials.record import Record, study_as_json
+from pycontrol.trials.study import Study, load_study
+from pycontrol.trials.summary import summarise
+
+# A run that a controller ends sooner leaves nothing behind, so its folder is free again.
+_WORTH_KEEPING_S = 30.0
+
+Progress = Callable[[float, float], None]  # Hears the patient-days done, and their total.
+
+
+@dataclass(frozen=True)
+class Trial:
+    folder: Path
+    summary: pd.DataFrame  # A row for each model and controller: means, and a count of failures.
+    record: Record  # As in `run.json`.
+    resumed_runs: int  # Those that an earlier attempt had finished.
+
+    @cached_property
+    def outcomes(self) -> pd.DataFrame:
+        """A row for each model, controller, patient and repeat. It is read when first used."""
+        return read_outcomes(self.folder / OUTCOMES)
+
+
+def run_study(
+    study: Study | Path | str | None = None,
+    *,
+    out: Path | str,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    progress: Progress = lambda done, total: None,
+    **settings: Any,
+) -> Trial:
+    """Run a study or study file, and write its report, outcomes, traces and record to `out`.
+
+    `settings` are keys of a study file, and override it. `controllers` may also hold classes and
+    instances. All cores are used unless `workers` says otherwise, or `scheduler` gives the address
+    of a Dask scheduler. If `out` holds this study unfinished, the run carries on from there.
+    """
+    study, out = load_study(study, **settings), Path(out).expanduser()
+    _check_workers(workers, scheduler)
+    limits.check_written_size(study)
+    refuse_occupied(out)
+    arms = resolve_arms(study)
+    with claim_folder(out, json.dumps(study_as_json(study), indent=2)) as claim:
+        limits.check_room_for_traces(study, arms, claim.scratch)
+        chunks, resumed_runs = _finish_chunks(study, arms, claim, workers, scheduler, progress)
+        record, outcomes = write_results(study, arms, chunks, claim)
+    return Trial(out, summarise(outcomes), record, resumed_runs)
+
+
+def study_outcomes(
+    study: Study | Path | str | None = None,
+    *,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    progress: Progress = lambda done, total: None,
+    **settings: Any,
+) -> pd.DataFrame:
+    """Return only the outcomes of `run_study`, with no folder, traces or report."""
+    study = load_study(study, **settings | {"traces": False})
+    _check_workers(workers, scheduler)
+    limits.check_written_size(study)
+    arms = resolve_arms(study)
+    with TemporaryDirectory(prefix="glucofmu-") as out, claim_folder(Path(out), "") as claim:
+        chunks, _ = _finish_chunks(study, arms, claim, workers, scheduler, progress)
+        return gather_outcomes(chunks)
+
+
+def resolve_arms(study: Study) -> list[Arm]:
+    """Load all that the study names, and return its arms by model, then by controller."""
+    controllers = {
+        choice.label: load_controller(choice.use, choice.options, choice.folder)
+        for choice in study.controllers
+    }
+    worlds = [setup.resolve() for setup in study.setups()]
+    is_lockstep = all(world.engine == "lockstep" for world in worlds)
+    limits.check_size(study, [len(world.cohort) for world in worlds], worlds[0].days, is_lockstep)
+    if len({world.model.name for world in worlds}) < len(worlds):
+        raise InputError("The study lists one model twice. List each model once.")
+    return [
+        make_arm(world, controller, name, study.scoring)
+        for world in worlds
+        for name, controller in controllers.items()
+    ]
+
+
+def _check_workers(workers: int | None, scheduler: str | None) -> None:
+    if workers is not None and workers < 1:
+        raise InputError(f"workers must be 1 or more, not {workers}.")
+    if workers and scheduler:
+        raise InputError("A cluster has its own workers. Give --workers or --scheduler, not both.")
+
+
+def _finish_chunks(
+    study: Study,
+    arms: Sequence[Arm],
+    claim: Claim,
+    workers: int | None,
+    scheduler: str | None,
+    progress: Progress,
+) -> tuple[list[Chunk], int]:
+    """Return all chunks, each now on disk, and how many runs were there already."""
+    chunks = []
+    for number, arm in enumerate(arms):
+        key, n_runs = fingerprint(arm), len(arm.world.cohort) * study.repeats
+        chunks += (
+            Chunk(number, runs, claim.scratch / f"{number}-{key}-{runs.start}-{runs.stop}")
+            for runs in split_runs(arm, n_runs, with_traces=study.traces)
+        )
+    missing = [chunk for chunk in chunks if not chunk.is_saved(with_traces=study.traces)]
+    n_runs, days = sum(len(chunk.runs) for chunk in chunks), arms[0].world.days
+    done = resumed = n_runs - sum(len(chunk.runs) for chunk in missing)
+
+    def tick(chunk: Chunk, share: float) -> None:
+        progress((done + share * len(chunk.runs)) * days, n_runs * days)
+
+    began = time.monotonic()
+    progress(done * days, n_runs * days)
+    try:
+        with closing(run_chunks(study, arms, missing, workers, scheduler, tick)) as finished:
+            for chunk in finished:
+                claim.worth_keeping = True
+                done += len(chunk.runs)
+                tick(chunk, 0.0)
+    except ControllerError:
+        if not resumed and time.monotonic() - began < _WORTH_KEEPING_S:
+            claim.worth_keeping = False
+        raise
+    return chunks, resumed

@@ -1,0 +1,74 @@
+"""Packs objects for a worker that has neither the user's code nor their files.
+
+These pickles pass only between a run and its own workers. None is ever read from a file.
+"""
+
+import hashlib
+import io
+import pickle
+import sys
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+
+from cosim.errors import InputError
+from cosim.files.atomic import write_bytes
+from cosim.paths import cache_dir
+from pycontrol.plugins.faults import is_users_file
+
+
+class _FilePickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """A `Path` to a file takes the file along, and arrives as the path of its copy."""
+
+    def reducer_override(self, value: object) -> Any:
+        if isinstance(value, Path) and value.is_file():
+            return _place_file, (value.name, value.read_bytes())
+        return super().reducer_override(value)
+
+
+def pack(value: object, *, with_files: bool) -> bytes:
+    """Pickle `value` with the code of every class and function that is not installed."""
+    already = cloudpickle.list_registry_pickle_by_value()
+    modules = [
+        module
+        for name, module in sys.modules.copy().items()
+        if (file := getattr(module, "__dict__", {}).get("__file__"))
+        and file.endswith(".py")
+        and name == module.__name__
+        and name not in already
+        and is_users_file(file)
+    ]
+    for module in modules:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        packed = io.BytesIO()
+        pickle.dump(version("glucofmu"), packed)
+        (_FilePickler if with_files else cloudpickle.Pickler)(packed).dump(value)
+    except (pickle.PicklingError, TypeError, AttributeError) as error:
+        raise InputError(
+            f"A controller cannot be sent to workers: {error}. Open files, locks and processes "
+            "belong in `start`. Or run here with --workers 1."
+        ) from error
+    finally:
+        for module in modules:
+            cloudpickle.unregister_pickle_by_value(module)
+    return packed.getvalue()
+
+
+def unpack(packed: bytes) -> Any:
+    stream = io.BytesIO(packed)
+    if (sent := pickle.load(stream)) != (here := version("glucofmu")):
+        raise InputError(f"A worker has glucofmu {here}. Install {sent} there, as on this machine.")
+    try:
+        return pickle.load(stream)
+    except ImportError as error:
+        raise InputError(f"A worker lacks a package: {error}. Install it there.") from error
+
+
+def _place_file(name: str, content: bytes) -> Path:
+    path = cache_dir() / "shipped" / hashlib.sha256(content).hexdigest()[:32] / name
+    if not path.is_file():
+        write_bytes(path, content)
+    return path

@@ -1,0 +1,190 @@
+"""A study: one or more simulated worlds, the controllers to try in them, and how to score."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, PlainSerializer, field_validator, model_validator
+
+from cosim.errors import InputError
+from cosim.files.settings import Settings, read_document, validate
+from cosim.master.setup import Setup
+from cosim.outcomes.scoring import Scoring
+from pycontrol.plugins.registry import controller_name
+
+VERSION = 1
+DEFAULT_CONTROLLERS = ("basal-bolus", "pid")
+
+# A file, alone or within "sample:200:FILE" or "FILE:Class".
+_FILE = re.compile(
+    r"(sample\s*:[^:]*:\s*)?(.+\.(?:mo|fmu|ssp|ssd|csv|tsv|txt|xlsx|toml|json))(:[^:/\\]+)?",
+    re.IGNORECASE,
+)
+_LEFT_AS_WRITTEN = {"title", "name", "description", "controller", "controllers"}
+
+
+class ControllerChoice(Settings):
+    """Written as a table, or as just the text of `use`."""
+
+    use: Annotated[Any, PlainSerializer(controller_name)]  # Whatever `load_controller` takes.
+    name: str | None = Field(None, min_length=1)  # In the results. By default `use`, as written.
+    options: dict[str, Any] = Field(default_factory=dict)
+    folder: Path = Path()  # Where relative paths start.
+
+    @field_validator("use")
+    @classmethod
+    def _names_something(cls, use: Any) -> Any:
+        if not (isinstance(use, str | Path) or callable(use) or hasattr(use, "step")):
+            raise ValueError(f'should name a controller, such as "pid", but is {use!r:.60}')
+        return use
+
+    @property
+    def label(self) -> str:
+        if self.name or not self.options:
+            return self.name or controller_name(self.use)
+        options = ",".join(f"{key}={value}" for key, value in self.options.items())
+        return f"{controller_name(self.use)}:{options}"
+
+
+class ModelChoice(Settings):
+    """Written as a table, or as just the text of `model`. What it leaves out is the study's."""
+
+    model: str
+    ports: Path | None = None
+    cohort: str | None = None
+    parameters: dict[str, float] = Field(default_factory=dict)
+
+
+class Study(Setup):
+    version: Literal[1] = 1
+    title: str = "In silico trial"
+    models: tuple[ModelChoice, ...] = ()  # Several, in place of `model`.
+    controllers: tuple[ControllerChoice, ...] = Field(DEFAULT_CONTROLLERS, validate_default=True)  # type: ignore[assignment]
+    days: float | None = Field(None, gt=0)  # The upper limit is checked with the study's cost.
+    repeats: int = Field(1, ge=1)
+    scoring: Scoring = Scoring()
+    traces: bool = True
+
+    @model_validator(mode="before")
+    @classmethod
+    def _one_or_many(cls, data: Any) -> Any:
+        return _in_the_plural(data) if isinstance(data, Mapping) else data
+
+    @field_validator("models", mode="before")
+    @classmethod
+    def _texts_as_models(cls, models: list[Any]) -> list[Any]:
+        return [{"model": str(m)} if isinstance(m, str | Path) else m for m in models]
+
+    @field_validator("controllers", mode="before")
+    @classmethod
+    def _texts_as_controllers(cls, controllers: list[Any]) -> list[Any]:
+        if not controllers:
+            raise ValueError('name at least one, such as "pid"')
+        return [_as_table(controller) for controller in controllers]
+
+    @model_validator(mode="after")
+    def _names_differ(self) -> "Study":
+        for names, remedy in (
+            ([choice.label for choice in self.controllers], "Give each its own `name`"),
+            ([choice.model for choice in self.models], "List each model once"),
+        ):
+            if twice := [name for name in names if names.count(name) > 1]:
+                raise ValueError(f"'{twice[0]}' is listed twice. {remedy}")
+        return self
+
+    def setups(self) -> list[Setup]:
+        """Return the choices for each model's world."""
+        keys = self.model_fields_set & Setup.model_fields.keys()
+        shared = {key: getattr(self, key) for key in keys}
+        choices = self.models or (ModelChoice(model=self.model),)
+        any_fmu = any(map(_is_fmu, choices))
+        return [
+            validate(
+                Setup,
+                shared
+                | {
+                    "model": choice.model,
+                    "ports": choice.ports or (self.ports if _is_fmu(choice) == any_fmu else None),
+                    "cohort": choice.cohort or self.cohort,
+                    "parameters": self.parameters | choice.parameters,
+                },
+                "The study",
+            )
+            for choice in choices
+        ]
+
+
+def load_study(study: Study | Path | str | None = None, **overrides: Any) -> Study:
+    """Return a study, or that of a TOML or JSON file, with the `overrides` that are not None."""
+    if isinstance(study, str | Path):
+        study = _read_study(Path(study).expanduser())
+    given = {key: getattr(study, key) for key in study.model_fields_set} if study else {}
+    overrides = {key: value for key, value in overrides.items() if value is not None}
+    if overrides.keys() & {"model", "models"}:
+        given = {key: value for key, value in given.items() if key not in ("model", "models")}
+    if "controller" in overrides:
+        given.pop("controllers", None)
+    if "cohort" in overrides and "models" in given:
+        given["models"] = [each.model_copy(update={"cohort": None}) for each in given["models"]]
+    return validate(Study, given | overrides, "The options")
+
+
+def _read_study(path: Path) -> Study:
+    document = read_document(path)
+    if not isinstance(document, dict):
+        raise InputError(f"{path} should hold a table of keys and values.")
+    if isinstance(version := document.get("version"), int) and version > VERSION:
+        raise InputError(
+            f"{path} has version {version}, but this release reads up to {VERSION}. "
+            "Upgrade glucofmu."
+        )
+    document = _from_folder(path.parent, document)
+    for key in document.keys() & {"controller", "controllers"}:
+        document[key] = [
+            table | {"folder": path.parent / str(table.get("folder", ""))}
+            for table in map(_as_table, _as_list(document[key]))
+        ]
+    return validate(Study, document, path)
+
+
+def _from_folder(folder: Path, value: Any) -> Any:
+    """Return `value` with every relative file name in it made to start at `folder`."""
+    if isinstance(value, dict):
+        return {
+            k: v if k in _LEFT_AS_WRITTEN else _from_folder(folder, v) for k, v in value.items()
+        }
+    if isinstance(value, list):
+        return [_from_folder(folder, item) for item in value]
+    if isinstance(value, str) and (match := _FILE.fullmatch(value.strip())):
+        return f"{match[1] or ''}{folder / Path(match[2]).expanduser()}{match[3] or ''}"
+    if isinstance(value, str) and os.path.isfile(folder / value / "package.mo"):  # noqa: PTH113
+        return str(folder / value)
+    return value
+
+
+def _in_the_plural(given: Mapping[str, Any]) -> dict[str, Any]:
+    data = dict(given)
+    for one, many in (("model", "models"), ("controller", "controllers")):
+        if one in data and data.get(many):
+            raise ValueError(f"give '{one}' or '{many}', not both")
+        if one in data and (one == "controller" or isinstance(data[one], list | tuple | dict)):
+            data[many] = data.pop(one)
+        if many in data:
+            data[many] = _as_list(data[many])
+    if len(models := data.get("models", ())) == 1 and isinstance(models[0], str):
+        (data["model"],) = data.pop("models")
+    return data
+
+
+def _as_list(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _as_table(controller: Any) -> Any:
+    return controller if isinstance(controller, dict | ControllerChoice) else {"use": controller}
+
+
+def _is_fmu(choice: ModelChoice) -> bool:
+    return choice.model.strip().lower().endswith(".fmu")

@@ -1,0 +1,60 @@
+"""Writes traces as Parquet: a row for each run and sample, and a row group for some whole runs."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from cosim.master.traces import SIGNALS, Traces
+
+_NAMES = ("model", "controller", "patient")
+_GLUCOSE = tuple(signal for signal in SIGNALS if signal.endswith("_mg_dl"))
+# Amounts keep every digit, so that they add up. Seven are plenty for glucose.
+_TYPES = {signal: np.float32 if signal in _GLUCOSE else np.float64 for signal in SIGNALS}
+_SCHEMA = pa.schema(
+    pa.field(name, kind, nullable=False)
+    for name, kind in (
+        *((name, pa.dictionary(pa.int32(), pa.string())) for name in _NAMES),
+        ("repeat", pa.int32()),
+        ("minute", pa.int32()),
+        *((signal, pa.from_numpy_dtype(kind)) for signal, kind in _TYPES.items()),
+    )
+)
+
+
+def open_trace_file(sink: Any) -> pq.ParquetWriter:
+    # With Parquet's defaults, writing takes several times as long as simulating.
+    return pq.ParquetWriter(
+        sink,
+        _SCHEMA,
+        compression="lz4",
+        use_dictionary=list(_NAMES),
+        column_encoding=dict.fromkeys(
+            (*_GLUCOSE, "basal_u", "requested_insulin_u"), "BYTE_STREAM_SPLIT"
+        ),
+        write_statistics=False,
+        write_page_index=False,  # `join_parquet` moves row groups, and would not move an index.
+    )
+
+
+def write_traces(writer: pq.ParquetWriter, outcomes: pd.DataFrame, traces: Traces) -> None:
+    """Append the runs that are the rows of `outcomes`."""
+    n_samples, n_runs = traces.signals[SIGNALS[0]].shape
+    columns = []
+    for name in _NAMES:
+        codes, texts = pd.factorize(outcomes[name])
+        indices = codes.astype(np.int32).repeat(n_samples)
+        columns.append(pa.DictionaryArray.from_arrays(indices, list(texts), safe=False))
+    columns.append(outcomes["repeat"].to_numpy(np.int32).repeat(n_samples))
+    columns.append(np.tile(np.arange(n_samples, dtype=np.int32) * traces.interval_min, n_runs))
+    columns += (_by_run(traces.signals[signal], kind) for signal, kind in _TYPES.items())
+    writer.write_table(pa.table(columns, schema=_SCHEMA), row_group_size=n_samples * n_runs)
+
+
+def _by_run(values: np.ndarray, kind: type) -> np.ndarray:
+    turned: np.ndarray = np.empty(values.shape[::-1], kind)
+    for first in range(0, len(values), 64):  # In strips, which stay in the processor's cache.
+        turned[:, first : first + 64] = values[first : first + 64].T
+    return turned.reshape(-1)
