@@ -1,0 +1,81 @@
+"""Iterative learning control: what one day's glucose says corrects the next day's doses.
+
+A dose u at some part of the day becomes Q[u (1 + gain ln(glucose / target))]. The gain is relative,
+so one setting serves small and large insulin needs.
+"""
+
+from collections import deque
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import Field
+from pydantic.dataclasses import dataclass
+
+from cosim.arrays import Floats, PerPatient
+from pycontrol.controllers.options import GlucoseMgDl
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Gain = Annotated[float, Field(ge=0, le=5)]
+
+_DAYS_IN_A_WEEKLY_MEAN = 3
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ilc:
+    """The law's options, which every learning controller takes."""
+
+    target_mg_dl: GlucoseMgDl = 120.0
+    gain: Gain = 0.25  # A weekly update doubles it, since the dose has had time to act in full.
+    update: Literal["daily", "weekly"] = "daily"
+    q_filter: Share = 1.0  # The share of all that was learnt which an update keeps.
+    max_change: Annotated[float, Field(ge=0, le=0.9)] = 0.2
+    low_mg_dl: GlucoseMgDl = 70.0
+    low_cut: Annotated[float, Field(ge=0, le=0.9)] = 0.05  # The least that a low takes off.
+    wait_days: Annotated[int, Field(ge=1)] = 3  # A long-acting depot takes this long to fill.
+
+
+class Learner:
+    """`scale` multiplies the first doses. Its shape is (part of the day, patient).
+
+    `smoothing` is the Q filter along the day: a square matrix whose rows each add up to 1.
+    """
+
+    def __init__(
+        self,
+        law: Ilc,
+        shape: tuple[int, int],
+        limits: tuple[PerPatient | float, PerPatient | float],
+        smoothing: Floats | None = None,
+    ) -> None:
+        self.scale = np.ones(shape)
+        self._law, self._limits, self._smoothing = law, limits, smoothing
+        self._period_days = 7 if law.update == "weekly" else 1
+        self._recent: deque[Floats] = deque(maxlen=min(self._period_days, _DAYS_IN_A_WEEKLY_MEAN))
+        self._had_low = np.zeros(shape, dtype=bool)
+        self._days = 0
+
+    def end_day(self, glucose_mg_dl: Floats, lowest_mg_dl: Floats) -> None:
+        """Take the glucose that each dose answers for. NaN, where none was read, asks no change."""
+        law = self._law
+        self._days += 1
+        self._recent.append(glucose_mg_dl.copy())
+        self._had_low |= lowest_mg_dl < law.low_mg_dl
+        if self._days % self._period_days:
+            return
+        if self._days >= law.wait_days:
+            self._update()
+        self._had_low[:] = False
+
+    def _update(self) -> None:
+        law, recent = self._law, np.array(self._recent)
+        counts = np.count_nonzero(~np.isnan(recent), axis=0)
+        mean_mg_dl = np.nansum(recent, axis=0) / np.maximum(counts, 1)
+        error = np.where(counts, np.log(np.maximum(mean_mg_dl, 1.0) / law.target_mg_dl), 0.0)
+        gain = law.gain * (2 if law.update == "weekly" else 1)
+        change = np.clip(gain * error, -law.max_change, law.max_change)
+        change = np.where(self._had_low, np.minimum(change, -law.low_cut), change)
+        wanted = self.scale * (1 + change)
+        if self._smoothing is not None:
+            # Not a matrix product, whose rounding would depend on the size of the cohort.
+            wanted = sum(w[:, None] * row for w, row in zip(self._smoothing.T, wanted, strict=True))
+        self.scale = np.clip(1 + law.q_filter * (wanted - 1), *self._limits)
