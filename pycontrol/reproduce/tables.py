@@ -1,0 +1,75 @@
+"""Tables that set our outcomes beside a paper's, and tests between arms."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+from markupsafe import Markup
+
+from cosim.outcomes.comparison import Estimate, independent_values, paired_differences
+from cosim.reports import page
+from cosim.reports.metrics import Metric, metrics
+from cosim.reports.page import Cell
+
+# A paper's figures by outcome column: a mean, or a mean and its standard deviation.
+Quoted = Mapping[str, float | tuple[float, float]]
+
+METRICS = metrics() | {
+    "bolus_u_day": Metric("Bolus", "U/day"),
+    "long_acting_u_day": Metric("Long-acting", "U/day"),
+    "failed": Metric("Failed", "% of runs", -1, divisor=0.01),
+}
+SIGNIFICANCE = 0.05
+
+
+def outcome_table(
+    rows: Sequence[tuple[str | Cell, pd.DataFrame | Quoted]], columns: Sequence[str]
+) -> Markup:
+    """Return a row for each label: mean ± SD over the patients of its runs, or what is quoted."""
+
+    def cell(name: str, mean: float, sd: float = np.nan) -> Cell:
+        metric = METRICS[name]
+        return metric.cell(mean, "" if np.isnan(sd) or name == "failed" else f"± {metric.show(sd)}")
+
+    def cells(figures: pd.DataFrame | Quoted) -> list[Cell]:
+        if isinstance(figures, pd.DataFrame):
+            patients = independent_values(figures, columns)
+            return [cell(name, patients[name].mean(), patients[name].std()) for name in columns]
+        return [cell(name, *np.atleast_1d(figures.get(name, np.nan))) for name in columns]
+
+    header = [Cell(METRICS[name].label, METRICS[name].unit) for name in columns]
+    return page.table(["", *header], ([label, *cells(figures)] for label, figures in rows))
+
+
+def paired_p_value(difference: Estimate) -> float:
+    """Return the two-sided p of the paired t-test that goes with the difference's interval."""
+    from scipy.special import stdtr, stdtrit
+
+    margin, freedom = difference.high - difference.mean, difference.n - 1
+    if margin == 0:
+        return 0.0 if difference.mean else 1.0
+    t = abs(difference.mean) / margin * stdtrit(freedom, 0.975)
+    return float(2 * stdtr(freedom, -t))
+
+
+def p_text(p: float) -> str:
+    return "" if np.isnan(p) else "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
+
+
+def paired_table(
+    pairs: Sequence[tuple[str | Cell, pd.DataFrame, pd.DataFrame]], columns: Sequence[str]
+) -> Markup:
+    """Return, for each label, its runs minus its baseline, with a paired t-test over patients."""
+
+    def cell(metric: Metric, difference: Estimate) -> Cell:
+        text, p = metric.show(difference.mean, signed=True), paired_p_value(difference)
+        if not (metric.better and p < SIGNIFICANCE):
+            return Cell(text, p_text(p))
+        return Cell(text, p_text(p), "good" if metric.better * difference.mean > 0 else "bad")
+
+    header = [Cell(METRICS[name].label, METRICS[name].unit) for name in columns]
+    rows = (
+        [label, *(cell(METRICS[k], each) for k, each in paired_differences(a, b, columns).items())]
+        for label, a, b in pairs
+    )
+    return page.table(["Difference", *header], rows)
