@@ -46,7 +46,7 @@ class Clinic:
 
         def excess(rate_u_h: PerPatient, who: Mask) -> Floats:
             self._engine.reset(who)
-            return _log(self._run(who, rate_u_h, SETTLING_MIN)[-1:] / target_mg_dl)
+            return self._run(who, rate_u_h, SETTLING_MIN)[-1:] / target_mg_dl - 1
 
         least, most = (limit * self._weight_kg for limit in BASAL_LIMITS_U_KG_H)
         guess_u_h = np.where(guess_u_h > 0, guess_u_h, 0.01 * self._weight_kg)
@@ -69,7 +69,7 @@ class Clinic:
             boluses_u = {minute: dose_u_g * grams for minute, grams in meals_g.items()}
             day = self._run(who, basal_u_h, MEAL_DAY_MIN, boluses_u, meals_g)
             lows = day / np.minimum(LOWEST_MG_DL, 0.85 * before)
-            return _log(np.vstack([lows, day.mean(axis=0) / MEAN_MG_DL]))
+            return np.vstack([lows, day.mean(axis=0) / MEAN_MG_DL]) - 1
 
         guess_u_g = RISE_MG_DL_PER_G_KG / self._weight_kg / correction_mg_dl_u
         limits = (1 / CARB_RATIO_LIMITS_G_U[1], 1 / CARB_RATIO_LIMITS_G_U[0])
@@ -112,11 +112,6 @@ def cautious_correction_mg_dl_u(
     """
     cancelled = carb_ratio_g_u * RISE_MG_DL_PER_G_KG / weight_kg
     return np.clip(cancelled, measured_mg_dl_u, 3 * measured_mg_dl_u)
-
-
-def _log(ratio: Floats) -> Floats:
-    """Insulin scales glucose rather than shifts it, so logarithms are nearer to linear in dose."""
-    return np.log(np.maximum(ratio, 0.01))
 
 
 def _largest_dose(

@@ -44,7 +44,12 @@ def compile_binary(compiler: Compiler, sources: Path) -> None:
 
 
 def _run_cmake(compiler: Compiler, sources: Path, build: Path, objects: str) -> None:
-    options = [f"-DCMAKE_C_FLAGS_RELEASE={C_FLAGS}", f"-DRUNTIME_OBJECTS={objects}"]
+    settings = {
+        "CMAKE_C_FLAGS_RELEASE": C_FLAGS,
+        "CMAKE_RULE_MESSAGES": "OFF",  # Progress lines would bury an error.
+        "RUNTIME_OBJECTS": objects,
+    }
+    options = [f"-D{name}={value}" for name, value in settings.items()]
     compiler.run(["cmake", "-S", sources, "-B", build, *options], build)
     jobs = str(os.cpu_count() or 1)
     compiler.run(["cmake", "--build", build, "--target", "install", "--parallel", jobs], build)

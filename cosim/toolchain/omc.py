@@ -21,7 +21,8 @@ def run_script(script: str, source: Source, folder: Path, *, writes: str) -> Pat
     compiler = chosen_compiler()
     scripts = files("cosim.toolchain") / "scripts"
     parts = [(scripts / f"{name}.mos").read_text() for name in ("load", script)]
-    parts.append('writeFile("messages.txt", getErrorString());')
+    # omc evaluates a nested call twice, and the first would use up the messages.
+    parts.append('messages := getErrorString(); writeFile("messages.txt", messages);')
     (folder / "script.mos").write_text("\n".join(parts))
     if source.variant:
         (folder / "variant.mo").write_text(source.variant, encoding="utf-8")
@@ -29,18 +30,18 @@ def run_script(script: str, source: Source, folder: Path, *, writes: str) -> Pat
         "LIBRARY": library_file() if uses_library(source.file) else "",
         "FILE": source.file or "",
         "VARIANT": "variant.mo" if source.variant else "",
-        "USES": "no" if compiler.managed else "yes",
+        "FIND_LIBRARIES": "no" if compiler.managed else "yes",
         "CLASS": source.class_name,
         "IDENTIFIER": source.identifier,
     }
-    printed = compiler.run(
+    compiler.run(
         [compiler.omc, "--locale=C", "script.mos"],
         folder,
         {f"GLUCOFMU_MOS_{name}": str(value) for name, value in arguments.items()},
     )
     if not (folder / writes).exists():
         messages = (folder / "messages.txt").read_text(encoding="utf-8", errors="replace")
-        raise ToolchainError(_explain(source, messages or printed))
+        raise ToolchainError(_explain(source, messages or "There is no such class."))
     return folder / writes
 
 

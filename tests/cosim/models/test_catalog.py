@@ -1,0 +1,88 @@
+import pickle
+
+import pytest
+
+from cosim.errors import InputError, ToolchainError
+from cosim.models.catalog import BUILT_IN, load_model
+
+TOY = """model Toy
+  input Real insulin(unit="U/min");
+  input Real carbs;
+  output Real plasmaGlucose(start=120, fixed=true);
+  parameter Real gain(min=0, unit="mg/(dL.g)") = 3 "Rise for each gram";
+equation
+  60*der(plasmaGlucose) = gain*carbs - 40*insulin;
+end Toy;
+"""
+
+
+def written(folder, text):
+    path = folder / "mine.mo"
+    path.write_text(text)
+    return path
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_a_built_in_model_loads_with_no_compiler(name, tmp_path, monkeypatch):
+    monkeypatch.setenv("GLUCOFMU_CACHE", str(tmp_path))
+    model = load_model(name.upper())
+    assert (model.name, model.family) == (name, name)
+    assert {"insulin", "carbs", "plasmaGlucose", "interstitialGlucose"} <= set(model.ports)
+    assert model.parameters["weight"].unit == "kg"
+    assert "basalRate" not in model.parameters
+    assert pickle.loads(pickle.dumps(model)) == model
+
+
+def test_a_users_file_gives_ports_and_parameters_without_building_an_fmu(tmp_path):
+    model = load_model(written(tmp_path, TOY.replace("= 3", "= 3.125")))
+    assert model.ports["interstitialGlucose"].variable == "plasmaGlucose"
+    gain = model.parameters["gain"]
+    assert (gain.default, gain.minimum, gain.description) == (3.125, 0, "Rise for each gram")
+    assert model.family is None
+    assert model.binary.existing() is None
+
+
+def test_an_unchanged_file_loads_again_without_the_compiler(tmp_path, monkeypatch):
+    path = written(tmp_path, TOY)
+    first = load_model(path)
+    monkeypatch.setattr("cosim.toolchain.compiler.installed_marker", lambda: tmp_path / "absent")
+    assert load_model(path) == first
+    path.write_text(f"{TOY}// {tmp_path}")
+    with pytest.raises(ToolchainError, match="toolchain install"):
+        load_model(path)
+
+
+def test_the_patient_among_helpers_is_found_with_its_family(tmp_path):
+    text = """block Helper output Real y = 1; end Helper;
+    partial model Heavy extends GlucoFMU.Patients.Bergman(weight=99); end Heavy;
+    model Heavier extends Heavy; Helper helper; end Heavier;"""
+    model = load_model(written(tmp_path, text))
+    assert (model.family, model.parameters["weight"].default) == ("bergman", 99)
+
+
+def test_a_colon_chooses_a_class(tmp_path):
+    path = written(tmp_path, TOY + "model Other extends Toy(gain=5); end Other;")
+    assert load_model(f"{path}:Other").parameters["gain"].default == 5
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    [
+        ("carbs", "meal", r"lacks input carbs \(g/min\).*meal.*PartialPatient"),
+        ("output Real", "Real", "lacks output plasmaGlucose"),
+        ("U/min", "U/h", "has insulin in U/h, but a patient has it in U/min"),
+    ],
+)
+def test_a_model_that_does_not_fit_the_interface_says_how(tmp_path, old, new, expected):
+    with pytest.raises(InputError, match=expected):
+        load_model(written(tmp_path, TOY.replace(old, new)))
+
+
+def test_an_unknown_name_gets_a_suggestion():
+    with pytest.raises(InputError, match="Did you mean 'hovorka'"):
+        load_model("hovorca")
+
+
+def test_a_port_map_is_not_silently_ignored(tmp_path):
+    with pytest.raises(InputError, match="port map"):
+        load_model("mvp", tmp_path / "ports.toml")

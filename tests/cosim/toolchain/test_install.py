@@ -1,0 +1,81 @@
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import rattler
+
+from cosim.errors import ToolchainError
+from cosim.toolchain import install
+from cosim.toolchain.build import build_class
+from cosim.toolchain.compiler import OMC_VERSION, chosen_compiler, managed_prefix
+from cosim.toolchain.install import install_toolchain
+
+
+@pytest.fixture
+def downloads(empty_cache, monkeypatch):
+    """Stands in for conda-forge, and lists what each download found in the prefix."""
+    found = []
+
+    def download(prefix):
+        found.append(sorted(path.name for path in prefix.glob("*")))
+        time.sleep(0.05)
+        (prefix / "bin").mkdir(parents=True)
+
+    monkeypatch.setattr(install, "_install_packages", download)
+    return found
+
+
+def test_the_installed_compiler_is_the_pinned_release():
+    compiler = install_toolchain()
+    assert not compiler.managed or OMC_VERSION in compiler.ask_version()
+
+
+def test_installers_that_start_together_download_once(downloads):
+    with ThreadPoolExecutor(3) as pool:
+        compilers = list(pool.map(lambda _: install_toolchain(), range(3)))
+    assert len(downloads) == 1
+    assert all(compiler.installed for compiler in compilers)
+
+
+def test_force_installs_again(downloads):
+    install_toolchain()
+    install_toolchain(force=True)
+    assert downloads == [[], []]
+
+
+def test_an_interrupted_installation_is_never_used_and_starts_afresh(downloads):
+    (managed_prefix() / "bin").mkdir(parents=True)
+    (managed_prefix() / "bin" / "omc").touch()
+    assert not chosen_compiler().installed
+    assert install_toolchain().installed
+    assert downloads == [[]]
+
+
+def test_a_failed_download_names_both_remedies(empty_cache, monkeypatch):
+    async def offline(*arguments, **options):
+        raise RuntimeError("no route")
+
+    monkeypatch.setattr(rattler, "solve", offline)
+    with pytest.raises(ToolchainError, match=r"(?s)no route.*again.*GLUCOFMU_OMC"):
+        install_toolchain()
+    assert not chosen_compiler().installed
+
+
+def test_a_missing_compiler_says_what_to_run(empty_cache, decay):
+    with pytest.raises(ToolchainError, match="glucofmu toolchain install"):
+        build_class(file=decay)
+
+
+def test_a_users_own_omc_is_used_and_nothing_is_installed(tmp_path, downloads, monkeypatch):
+    omc = tmp_path / "omc"
+    omc.write_text("#!/bin/sh\necho OpenModelica 9.8.7\n")
+    omc.chmod(0o755)
+    monkeypatch.setenv("GLUCOFMU_OMC", str(omc))
+    assert install_toolchain().version == "9.8.7"
+    assert not downloads
+
+
+def test_a_wrong_path_to_omc_names_the_variable(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLUCOFMU_OMC", str(tmp_path / "nothing"))
+    with pytest.raises(ToolchainError, match="GLUCOFMU_OMC"):
+        chosen_compiler()
