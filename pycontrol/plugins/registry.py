@@ -26,6 +26,8 @@ BY_SUFFIX: dict[str, str] = {
 }
 BY_PREFIX: dict[str, str] = {
     # Each prefix is written without its colon.
+    "program": "pycontrol.plugins.program:Program",
+    "safe": "pycontrol.controllers.safety:Safe",
 }
 
 

@@ -1,0 +1,157 @@
+"""The MPC's work for each patient and step: estimate, dose for meals, and pose the problem."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from cosim.arrays import Floats, Integers, PerPatient
+from cosim.vector_math import compiled
+from pycontrol.controllers.mpc.box_qp import GRADIENT, LOWER, UPPER
+from pycontrol.controllers.mpc.model import (
+    GLUCAGON,
+    GLUCOSE,
+    GUT,
+    INSULIN,
+    MOVES_MIN,
+    N_MOVES,
+    N_POINTS,
+    N_STATES,
+    OFFSET,
+    RESTING_MG_DL,
+    SURPRISE,
+)
+
+GAP_MIN = 20.0  # After a longer gap, a reading says nothing about the trend.
+STUCK_MIN = 25.0  # A reading that has not changed for this long is ignored,
+SENSOR_RANGE_MG_DL = (40.0, 400.0)  # unless it is at the end of the sensor's range.
+LOW_MG_DL = 75.0  # Readings below this raise the zone and the floor,
+MOST_CAUTION_MG_DL, CAUTION_MIN = 30.0, 720.0  # by at most this much, and for about this long.
+GLUCAGON_MG_DL_PER_UG_KG = 30.0
+
+PATIENT = np.dtype(
+    [
+        (name, float)
+        for name in (
+            *("basal_u_h", "most_u_h", "carb_ratio_g_u", "mg_dl_u", "mg_dl_g", "mg_dl_ug"),
+            *("reading_mg_dl", "unchanged_min", "blind_min", "caution_mg_dl", "soon_mg_dl"),
+        )
+    ]
+)
+
+
+@compiled
+def estimate(
+    tunings: Any,
+    transition: Floats,
+    infusion: Floats,
+    gain: Floats,
+    step_min: int,
+    patients: Any,
+    states: Floats,
+    cgm_mg_dl: PerPatient,
+    basal_u: PerPatient,
+    bolus_u: PerPatient,
+    glucagon_ug: PerPatient,
+    minute: Integers,
+) -> None:
+    """Move each state over the step that has ended, and correct it with the reading."""
+    tuning, before = tunings[0], np.empty(N_STATES)
+    caution_kept = math.exp(-step_min / CAUTION_MIN)
+    for i in range(len(patients)):
+        patient, reading = patients[i], cgm_mg_dl[i]
+        extra_u_h = basal_u[i] * 60 / step_min - patient.basal_u_h if minute[i] > 0 else 0.0
+        for j in range(N_STATES):
+            before[j] = states[i, j]
+        before[INSULIN] += bolus_u[i] * patient.mg_dl_u
+        before[GLUCAGON] += glucagon_ug[i] * patient.mg_dl_ug
+        for j in range(N_STATES):
+            total = infusion[j] * extra_u_h * patient.mg_dl_u
+            for k in range(N_STATES):
+                total += transition[j, k] * before[k]
+            states[i, j] = total if abs(total) > 1e-30 else 0.0  # Subnormal numbers are slow.
+
+        repeated = reading == patient.reading_mg_dl
+        patient.unchanged_min = patient.unchanged_min + step_min if repeated else 0.0
+        patient.reading_mg_dl = reading
+        patient.caution_mg_dl *= caution_kept
+        in_range = SENSOR_RANGE_MG_DL[0] < reading < SENSOR_RANGE_MG_DL[1]
+        if math.isnan(reading) or (in_range and patient.unchanged_min >= STUCK_MIN):
+            patient.blind_min += step_min
+            continue
+
+        error = reading - RESTING_MG_DL - states[i, GLUCOSE]
+        # What is too sudden for physiology moves the level, but not the trend.
+        limit = tuning.largest_error_mg_dl if patient.blind_min < GAP_MIN else 0.0
+        believed = min(max(error, -limit), limit)
+        states[i, GLUCOSE] += error - believed
+        for j in range(INSULIN):
+            states[i, j] += gain[j] * believed
+        states[i, OFFSET] = min(states[i, OFFSET], tuning.largest_offset_mg_dl_min)
+        patient.blind_min = 0.0
+        added = tuning.caution_per_min * step_min * max(LOW_MG_DL - reading, 0.0)
+        patient.caution_mg_dl = min(patient.caution_mg_dl + added, MOST_CAUTION_MG_DL)
+
+
+@compiled
+def pose(
+    tunings: Any,
+    forecast: Floats,
+    fall: Floats,
+    patients: Any,
+    states: Floats,
+    carbs_g: PerPatient,
+    problems: Floats,
+) -> PerPatient:
+    """Fill in each patient's quadratic program, and return the meal boluses that it counts on."""
+    tuning, bolus_u = tunings[0], np.zeros(len(patients))
+    for i in range(len(patients)):
+        patient = patients[i]
+        glucose = RESTING_MG_DL + states[i, GLUCOSE]
+        low = tuning.zone_low_mg_dl + patient.caution_mg_dl
+        high = tuning.zone_high_mg_dl + patient.caution_mg_dl
+        floor = tuning.floor_mg_dl + patient.caution_mg_dl
+        sees = patient.blind_min == 0
+        uncovered = states[i, INSULIN] + states[i, INSULIN + 1] + states[i, INSULIN + 2]
+        uncovered -= states[i, GUT] + states[i, GUT + 1]
+
+        bolus = 0.0
+        if carbs_g[i] > 0:
+            eventual = glucose - max(uncovered, 0.0)
+            bolus = tuning.meal_share * carbs_g[i] / patient.carb_ratio_g_u * patient.mg_dl_u
+            bolus += tuning.bolus_raise * max(eventual - high, 0.0) * sees * tuning.meal_share
+            bolus = max(bolus - tuning.bolus_cut * max(low - eventual, 0.0), 0.0)
+            bolus_u[i] = bolus / patient.mg_dl_u
+            states[i, GUT] += carbs_g[i] * patient.mg_dl_g
+            uncovered += bolus - carbs_g[i] * patient.mg_dl_g
+
+        basal = patient.basal_u_h * patient.mg_dl_u
+        most = patient.most_u_h * patient.mg_dl_u - basal
+        allowed = sees * (tuning.on_board_mg_dl + tuning.on_board_slope * max(glucose - high, 0.0))
+        first_most = min(most, max(allowed - uncovered, 0.0) * (60 / MOVES_MIN[0]))
+        for move in range(N_MOVES):
+            problems[i, GRADIENT, move] = 0.0
+            problems[i, LOWER, move], problems[i, UPPER, move] = -basal, most
+        for point in range(N_POINTS):
+            expected = RESTING_MG_DL + forecast[point, INSULIN] * bolus
+            for j in range(N_STATES):
+                expected += forecast[point, j] * states[i, j]
+            if point == 0:
+                patient.soon_mg_dl = expected
+            for move in range(N_MOVES):
+                problems[i, GRADIENT, move] -= fall[point, move] * expected
+            aim = N_MOVES + point
+            problems[i, GRADIENT, aim] = -expected
+            problems[i, LOWER, aim], problems[i, UPPER, aim] = low, high
+
+            # Even if the rise is smaller than it seems, less insulin later must hold the floor.
+            rise = forecast[point, SURPRISE] * max(states[i, SURPRISE], 0.0)
+            meal = forecast[point, GUT] * states[i, GUT]
+            meal += forecast[point, GUT + 1] * states[i, GUT + 1]
+            worst = expected - tuning.surprise_doubt * rise - tuning.carb_doubt * meal
+            worst += tuning.relief * basal * (fall[point, 1] + fall[point, 2])
+            first_most = min(first_most, (worst - floor) / fall[point, 0])
+        if sees and patient.reading_mg_dl < min(LOW_MG_DL, floor):
+            first_most = -basal
+        problems[i, UPPER, 0] = max(first_most, -basal)
+    return bolus_u

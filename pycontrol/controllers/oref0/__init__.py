@@ -1,0 +1,1 @@
+"""The OpenAPS reference algorithm, run under Node."""
