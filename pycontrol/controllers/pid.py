@@ -36,13 +36,13 @@ class Pid:
     """
 
     target_mg_dl: GlucoseMgDl = 120.0
-    gain: Factor = 0.5
-    derivative_min: Factor = 60.0
-    integral_min: Minutes = 900.0
-    feedback: Factor = 0.5  # U/h taken off for each unit on board above basal.
-    smoothing_min: Minutes = 15.0  # Time constant of the filter on the slope.
+    gain: Factor = 0.3
+    derivative_min: Factor = 160.0
+    integral_min: Minutes = 450.0
+    feedback: Factor = 0.35  # U/h taken off for each unit on board above basal.
+    smoothing_min: Minutes = 8.0  # Time constant of the filter on the slope.
     suspend_mg_dl: GlucoseMgDl = 80.0
-    max_basal_multiple: Factor = 8.0
+    max_basal_multiple: Factor = 6.0
 
     needs = Needs(therapy="pump")
 
