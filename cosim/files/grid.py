@@ -35,10 +35,13 @@ class Grid:
         return InputError(f"{self.path}, line {line}, column '{column}': {problem}")
 
 
-def read_grid(path: Path, limit_mb: int = LIMIT_MB) -> Grid:
-    content = read_bytes(path, limit_mb)
+def read_grid(path: Path) -> Grid:
+    return parse_grid(read_bytes(path, LIMIT_MB), path)
+
+
+def parse_grid(content: bytes, path: Path) -> Grid:
     if content.startswith(b"PK\x03\x04"):
-        cells, separator = _workbook_cells(content, path, limit_mb), None
+        cells, separator = _workbook_cells(content, path), None
     else:
         cells, separator = _text_cells(decode(content, path), path)
     cells = pd.DataFrame({i: cells[name].str.strip() for i, name in enumerate(cells.columns)})
@@ -89,13 +92,13 @@ def _regularity(lines: list[str], separator: str) -> tuple[int, int]:
     return count, width if separator != "," else 0
 
 
-def _workbook_cells(content: bytes, path: Path, limit_mb: int) -> pd.DataFrame:
+def _workbook_cells(content: bytes, path: Path) -> pd.DataFrame:
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
-            if sum(member.file_size for member in archive.infolist()) > 2 * limit_mb * 10**6:
-                raise InputError(f"{path} unpacks to over {2 * limit_mb} MB. Save it as CSV.")
+            if sum(member.file_size for member in archive.infolist()) > 2 * LIMIT_MB * 10**6:
+                raise InputError(f"{path} unpacks to over {2 * LIMIT_MB} MB. Save it as CSV.")
         workbook = CalamineWorkbook.from_filelike(io.BytesIO(content))
         sheets = map(workbook.get_sheet_by_name, workbook.sheet_names)
         sheet = max(sheets, key=lambda sheet: sheet.height * sheet.width)  # Not a sheet of notes.

@@ -18,29 +18,26 @@ def parse_numbers(grid: Grid, columns: pd.DataFrame) -> pd.DataFrame:
     Pass all the numeric columns at once: any of them may show which decimal mark the file uses.
     """
     # Files repeat their values, so each spelling is read once.
-    factored = {str(name): pd.factorize(columns[name]) for name in columns.columns}
-    spellings = {name: pd.Series(unique, dtype=str) for name, (_, unique) in factored.items()}
-    if not spellings:
-        return pd.DataFrame(index=columns.index)
-    typed = pd.concat(spellings.values(), ignore_index=True)
+    factored = [pd.factorize(cells) for _, cells in columns.items()]
+    typed = pd.Series([text for _, unique in factored for text in unique.tolist()], dtype=str)
     values, unclear = _read(typed, grid.separator)
     wrong = ~np.isfinite(values) & ~typed.str.lower().isin(_MISSING).to_numpy()
 
-    numbers, start = {}, 0
-    for name, (codes, unique) in factored.items():
+    numbers, start = np.empty(columns.shape, order="F"), 0
+    for i, (codes, unique) in enumerate(factored):
         if wrong[start : start + len(unique)].any():
             row = int(np.argmax(wrong[start + codes]))
-            cell = f"{columns[name].iloc[row]!r:.60}"
+            cell = f"{columns.iloc[row, i]!r:.60}"
             problem = (
                 f"the mark in {cell} could set off decimals or thousands. "
                 "Remove thousands marks, or add a zero after the decimals."
                 if unclear[start + codes[row]]
                 else f"{cell} is not a finite number. Write digits only, without a unit."
             )
-            raise grid.error(columns.index[row], name, problem)
-        numbers[name] = values[start + codes]
+            raise grid.error(columns.index[row], columns.columns[i], problem)
+        numbers[:, i] = values[start + codes]
         start += len(unique)
-    return pd.DataFrame(numbers, index=columns.index)
+    return pd.DataFrame(numbers, columns.index, columns.columns)
 
 
 def _read(typed: "pd.Series[str]", separator: str | None) -> tuple[np.ndarray, np.ndarray]:

@@ -81,8 +81,11 @@ ClockTime = Annotated[int, BeforeValidator(_typed_clock_time), PlainSerializer(c
 
 def read_document(path: Path, limit_mb: int = LIMIT_MB) -> Any:
     """Return what a JSON file (by its extension) or a TOML file holds."""
-    text = read_text(path, limit_mb).replace("\xa0", " ")
-    is_json = path.suffix.lower() == ".json"
+    return parse_document(read_text(path, limit_mb), path, is_json=path.suffix.lower() == ".json")
+
+
+def parse_document(text: str, path: Path, *, is_json: bool) -> Any:
+    text = text.replace("\xa0", " ")
     try:
         return json.loads(text) if is_json else tomllib.loads(text)
     except (ValueError, RecursionError) as error:

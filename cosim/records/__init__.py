@@ -1,0 +1,1 @@
+"""Real CGM exports, read into one form."""

@@ -1,0 +1,70 @@
+"""LibreView's export: title rows, then blocks of records by type."""
+
+import re
+
+import pandas as pd
+
+from cosim.files.grid import Grid
+from cosim.files.numbers import parse_numbers
+from cosim.files.tables import rows_below
+from cosim.records.layout import UNIT, Column, Layout, find_column
+
+# Each column by its English name, and by its place, which is the same in every language.
+_COLUMNS = {
+    "time": ("timestamp|^time$", 2),
+    "kind": ("recordtype", 3),
+    "glucose": ("historicglucose", 4),  # Scans have their own, and would weight the waking hours.
+    "bolus_u": ("^rapidactinginsulin", 7),
+    "carbs_g": ("^carbohydratesgrams", 9),
+    "servings": ("^carbohydratesservings", 10),
+    "long_acting_u": ("^longactinginsulin", 12),
+    "meal": ("^mealinsulin", 16),
+    "correction": ("^correctioninsulin", 17),
+    "change": ("^userchangeinsulin", 18),
+}
+
+
+def libreview_layout(grid: Grid) -> Layout | None:
+    titles = ""
+    for line, header in grid.head():
+        places = {key: find_column(header, name) for key, (name, _) in _COLUMNS.items()}
+        found = {key: place for key, place in places.items() if place is not None}
+        if not {"time", "kind", "glucose"} <= found.keys():
+            translated = find_column(header, UNIT) == 4 and find_column(header[5:6], UNIT) == 0
+            found = {k: i for k, (_, i) in _COLUMNS.items() if translated and i < len(header)}
+        if found and rows_below(grid, line, header)[found["kind"]].head(9).str.match(r"\d").any():
+            return _layout(grid, line, header, found, titles)
+        titles += " ".join(header)
+    return None
+
+
+def _layout(grid: Grid, line: int, header: list[str], found: dict[str, int], titles: str) -> Layout:
+    body = rows_below(grid, line, header)
+    columns: dict[str, Column] = {key: (header[i], body[i]) for key, i in found.items()}
+    amounts = {key: columns[key] for key in ("bolus_u", "carbs_g", "long_acting_u") if key in found}
+
+    # The reader's bolus calculator records the parts of a dose in place of its total.
+    parts = [columns[key] for key in ("meal", "correction", "change") if key in found]
+    if parts and "bolus_u" in amounts:
+        name, cells = amounts["bolus_u"]
+        total = parse_numbers(grid, pd.DataFrame(dict(parts))).sum(axis=1)
+        total = total[(cells == "") & (total > 0)]
+        amounts["bolus_u"] = (
+            name,
+            cells.mask(cells.index.isin(total.index), total.map("{:.4f}".format)),
+        )
+
+    notes = []
+    if "servings" in found and "carbs_g" in found:
+        n_servings = ((columns["servings"][1] != "") & (columns["carbs_g"][1] == "")).sum()
+        notes += [f"Meals in servings, not grams, left out: {n_servings:,}."] if n_servings else []
+    # Only the export's date has a time after it; a birth date may be spelt another way.
+    exported = re.search(r"(\d+[-/.]\d+[-/.]\d+),? \d+:\d\d", titles)
+    return Layout(
+        source="LibreView",
+        time=columns["time"],
+        glucose=columns["glucose"],
+        amounts=amounts,
+        date_hint=exported[1] if exported else "",
+        notes=tuple(notes),
+    )

@@ -1,0 +1,135 @@
+"""A column of timestamps, as local clock times."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cosim.arrays import Floats
+from cosim.errors import InputError
+from cosim.files.grid import Grid
+from cosim.files.numbers import parse_numbers
+from cosim.records.dates import Days, possible_orders, readings_of
+from cosim.records.record import Clock
+
+_STAMP = (
+    r"(?i)^(?P<date>.*?)(?:(?:T|,?[\s\x{a0}_]+(?:at )?)"
+    r"(?P<hour>\d\d?)[:.](?P<minute>\d\d)(?:[:.](?P<second>\d\d(?:\.\d+)?))?[\s\x{a0}\x{202f}]*"
+    r"(?:(?P<half>[ap])\.?[\s\x{a0}]?m\.?)? ?(?P<zone>Z|UTC|GMT|(?:UTC|GMT)?[+-]\d\d(?::?\d\d)?)?)?$"
+)
+_SPREADSHEET_EPOCH_DAYS = 25569  # From 30 December 1899 to 1970.
+LATEST_S = 7.3e9  # The year 2200.
+IN_UTC = "Times are in UTC. Give --timezone for the local time of day."
+
+
+class Times(NamedTuple):
+    local_s: Floats  # Seconds from 1970 by the clock on the wall.
+    offset_s: Floats  # How far that clock is ahead of UTC; 0 where the file does not say.
+    notes: tuple[str, ...] = ()
+
+    @property
+    def local(self) -> pd.DatetimeIndex:
+        return as_index(self.local_s)
+
+
+def as_index(seconds: Floats) -> pd.DatetimeIndex:
+    return pd.DatetimeIndex(np.round(seconds).astype(np.int64).astype("datetime64[s]"))
+
+
+def seconds_of(index: "pd.Index[Any]") -> Floats:
+    return index.to_numpy(dtype="datetime64[s]").astype(np.float64)
+
+
+def in_zone(utc_s: Floats, offset_s: Floats, timezone: str | None) -> Times:
+    """Return the times in `timezone`, or else at their own offsets."""
+    if timezone is None:
+        return Times(utc_s + offset_s, offset_s, () if offset_s.any() else (IN_UTC,))
+    local = as_index(utc_s).tz_localize("UTC").tz_convert(find_zone(timezone)).tz_localize(None)
+    return Times(seconds_of(local), seconds_of(local) - np.round(utc_s))
+
+
+def find_zone(name: str) -> ZoneInfo:
+    try:
+        return ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise InputError(f"'{name}' is not a time zone. Give one like Europe/Berlin.") from None
+
+
+def parse_times(
+    grid: Grid, cells: "pd.Series[str]", column: str, clock: Clock, hint: str = ""
+) -> Times:
+    """Read `cells` of `grid`. `hint` is any other date in the file that is spelt the same way."""
+
+    def refuse(wrong: np.ndarray, problem: str) -> None:
+        if wrong.any():
+            row = int(wrong.argmax())
+            raise grid.error(cells.index[row], column, f"{cells.iloc[row]!r:.40} {problem}")
+
+    not_a_time = "is not a date and time. Write it like 2024-03-04 07:30."
+    if cells.head(20).str.fullmatch(r"[\d.,eE+]+").all() and cells.iloc[0].count(".") < 2:
+        numbers = parse_numbers(grid, cells.to_frame(column))[column].to_numpy()
+        is_serial = np.nanmedian(numbers) < 1e5
+        seconds = (numbers - _SPREADSHEET_EPOCH_DAYS) * 86400 if is_serial else epoch_s(numbers)
+        refuse(~((seconds > 3e8) & (seconds < LATEST_S)), not_a_time)
+        zeros = np.zeros(len(cells))
+        return (
+            Times(seconds.round(), zeros) if is_serial else in_zone(seconds, zeros, clock.timezone)
+        )
+
+    fields = pc.extract_regex(pa.array(cells, pa.large_string()), _STAMP)
+    parts = {
+        name: pc.struct_field(fields, name).to_pandas().fillna("")
+        for name in ("date", "hour", "minute", "second", "half", "zone")
+    }
+    hour, minute, second = (_each(parts[n], float, 0) for n in ("hour", "minute", "second"))
+    half = _each(parts["half"], lambda letter: 12.0 * (letter in "pP"), np.nan)
+    # Spreadsheets leave out midnight, but a column of bare dates has no times at all.
+    bare = (parts["hour"] == "").to_numpy()
+    wrong_half = (hour > 12) & (half == 0)
+    refuse(
+        (bare & bare.all()) | (hour > 24) | (minute > 59) | (second > 60) | wrong_half, not_a_time
+    )
+    day_s = np.where(np.isnan(half), hour, hour % 12 + half) * 3600 + minute * 60 + second
+
+    codes, spellings = pd.factorize(parts["date"])
+    readings = readings_of(list(spellings))
+    if clock.date_order:
+        days = readings[clock.date_order]
+        refuse(np.isnat(days)[codes], f"is not a {clock.date_order} date. Check --date-order.")
+    else:
+        by_date = pd.Series(day_s).groupby(codes)
+        orders = possible_orders(readings, by_date.min().to_numpy(), by_date.max().to_numpy(), hint)
+        likeliest: Days = min(readings.values(), key=lambda days: np.isnat(days).sum())
+        days = readings[orders[0]] if orders else likeliest
+        refuse(np.isnat(days)[codes], not_a_time)
+        refuse(
+            (days != readings[orders[-1]])[codes],
+            "could have the day or the month first, and nothing in the file settles it. "
+            "Give --date-order day-first or --date-order month-first.",
+        )
+
+    local_s = (days.astype(np.int64)[codes] * 86400 + day_s).round()
+    offset_s = _each(parts["zone"], _offset_s, np.nan)
+    if np.isnan(offset_s).all():
+        return Times(local_s, np.zeros(len(cells)))
+    refuse(np.isnan(offset_s), "has no time zone, though other rows do. Add it.")
+    return in_zone(local_s - offset_s, offset_s, clock.timezone)
+
+
+def epoch_s(numbers: Floats) -> Floats:
+    """Return Unix times in seconds, whether they came in seconds or in milliseconds."""
+    return np.where(np.abs(numbers) > 1e10, numbers / 1000, numbers)
+
+
+def _each(texts: "pd.Series[str]", read: Callable[[str], float], if_empty: float) -> Floats:
+    codes, spellings = pd.factorize(texts)
+    return np.array([read(text) if text else if_empty for text in spellings], dtype=float)[codes]
+
+
+def _offset_s(zone: str) -> float:
+    digits = "".join(filter(str.isdigit, zone)).ljust(4, "0")
+    return (-1 if "-" in zone else 1) * (int(digits[:2]) * 3600 + int(digits[2:]) * 60)

@@ -1,0 +1,176 @@
+"""The ambulatory glucose profile of a real record, on one printable page."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from markupsafe import Markup
+
+from cosim.files.atomic import refuse_existing
+from cosim.files.tables import write_table
+from cosim.outcomes.ranges import HIGH, LOW
+from cosim.outcomes.scoring import Scoring
+from cosim.outcomes.table import score
+from cosim.records.record import Record
+from cosim.records.sampling import Sampled, sample
+from cosim.reports import page
+from cosim.reports.glucose_charts import (
+    IN_RANGE_COLOR,
+    draw_bands,
+    glucose_chart,
+    glucose_top_mg_dl,
+    time_axis,
+)
+from cosim.reports.histograms import DAY_BIN_MIN, N_DAY_BINS, count_levels, percentile_bands
+from cosim.reports.metrics import Unit, find_unit, metrics
+from cosim.reports.outcome_charts import RANGE_COLORS, range_bars, range_legend
+from cosim.reports.page import Cell
+from cosim.reports.svg import INK, MUTED, Axis, Chart, series_color
+
+_ENOUGH_DAYS, _ENOUGH_COVERAGE = 14, 70  # Battelino 2019.
+_N_DAILY_PROFILES = 14
+_WIDTH = 830
+
+
+def report_record(record: Record, out: Path | str, unit: str | None = None) -> pd.DataFrame:
+    """Write report.html and outcomes.csv into `out`, and return the one row of outcomes.
+
+    `unit` is that of the page, by default the export's own. The table is always in mg/dL.
+    """
+    html, csv = Path(out) / "report.html", Path(out) / "outcomes.csv"
+    refuse_existing(html, csv)
+    shown = find_unit(unit or record.unit)
+    sampled = sample(record)
+    # A file's name often holds the person's, so the row is not named after it.
+    labels = pd.DataFrame({"controller": ["recorded"], "patient": "record", "repeat": 0})
+    outcomes = labels.join(score(sampled.traces, Scoring(glucose="cgm")))
+    outcomes["readings"] = len(record.glucose_mg_dl)
+    row: dict[Any, Any] = outcomes.iloc[0].to_dict()
+
+    first, last = record.glucose_mg_dl.index.min(), record.glucose_mg_dl.index.max()
+    n_dates = (last.normalize() - first.normalize()).days + 1
+    subtitle = (
+        f"{first.day} {first:%b %Y} to {last.day} {last:%b %Y} · {record.source} · "
+        f"{page.counted(row['readings'], 'reading')} over {page.counted(round(row['days'], 1), 'day')}"
+        f" · sensor active {row['coverage']:.1f}%"
+    )
+    blocks = [
+        _sufficiency(row, n_dates),
+        _statistics(row, shown),
+        _profile(sampled, shown),
+        _daily_profiles(record, sampled, shown),
+        page.bullets(record.notes),
+    ]
+    page.write_page(html, "Ambulatory glucose profile", subtitle, blocks, one_sheet=True)
+    write_table(outcomes, csv)
+    return outcomes
+
+
+def _sufficiency(row: Mapping[str, Any], n_dates: int) -> Markup:
+    # Fourteen calendar days rarely start and end at midnight.
+    in_full_days = row["days"] * row["coverage"] / _ENOUGH_DAYS
+    if n_dates >= _ENOUGH_DAYS and min(row["coverage"], in_full_days) >= _ENOUGH_COVERAGE:
+        return Markup()
+    return page.notice(
+        f"Too little data for a reliable profile: the consensus asks for {_ENOUGH_DAYS} days, "
+        f"with the sensor active at least {_ENOUGH_COVERAGE}% of the time."
+    )
+
+
+def _statistics(row: Mapping[str, Any], unit: Unit) -> Markup:
+    known = metrics(unit)
+
+    def share(name: str) -> list[str | Cell]:
+        hours, minutes = divmod(round(row[name] * 14.4), 60)
+        metric = known[name]
+        return [Cell(metric.label, metric.goal), metric.cell(row[name]), f"{hours}:{minutes:02d}"]
+
+    def value(name: str, label: str = "") -> list[str | Cell]:
+        metric = known[name]
+        return [Cell(label or metric.label, metric.goal or metric.unit), metric.cell(row[name])]
+
+    counts = ("low_events", "very_low_events", "extended_low_events", "high_events")
+    events = [[known[name].label, f"{row[name]:,}"] for name in (*counts, "very_high_events")]
+    return page.section(
+        "Time in ranges and glucose metrics",
+        "",
+        range_bars([("This record", row)], _WIDTH),
+        range_legend(unit),
+        page.columns(
+            3,
+            page.table(
+                [f"Range, {unit.name}", "%", "h/day"],
+                map(share, ("tar250", "tar180", "tir", "titr", "tbr70", "tbr54")),
+            ),
+            page.table(
+                ["Level and variability", ""],
+                [
+                    *map(value, ("mean_mg_dl", "sd_mg_dl", "cv")),
+                    value("gmi", "GMI"),
+                    value("gri"),
+                    ["LBGI, HBGI", f"{row['lbgi']:.1f}, {row['hbgi']:.1f}"],
+                ],
+            ),
+            page.table(
+                ["Events of 15 min or more", ""],
+                [*events, [Cell("Longest low", "min"), f"{row['longest_low_min']:,}"]],
+            ),
+        ),
+    )
+
+
+def _profile(sampled: Sampled, unit: Unit) -> Markup:
+    glucose = sampled.traces.signals["cgm_mg_dl"]
+    bins = (sampled.clock_s % 86400 // (60 * DAY_BIN_MIN)).astype(np.int64)
+    counts = count_levels(glucose, np.array([len(glucose)]), np.zeros(1), bins, N_DAY_BINS)
+    bands = percentile_bands(counts)
+    top = glucose_top_mg_dl(max(350, np.nanmax(bands)))
+    clock = time_axis(0, 1440)
+    chart = glucose_chart(clock, "Glucose by time of day", top, unit, (_WIDTH, 320))
+    draw_bands(chart, DAY_BIN_MIN, bands, series_color(0))
+    return page.section(
+        "Glucose by time of day",
+        "All days pooled: the median, with the 25th to 75th and the 5th to 95th percentiles.",
+        chart,
+    )
+
+
+def _daily_profiles(record: Record, sampled: Sampled, unit: Unit) -> Markup:
+    glucose, day_of = sampled.traces.signals["cgm_mg_dl"][:, 0], sampled.clock_s // 86400
+    days = np.arange(max(day_of.min(), day_of.max() - _N_DAILY_PROFILES + 1), day_of.max() + 1)
+    top = glucose_top_mg_dl(np.nanmax(glucose[day_of >= days[0]]))
+    x = Axis(0, 7 * 1440, dict.fromkeys(range(0, 8 * 1440, 1440), ""))
+    y = Axis(0, 1.2 * top, {level: unit.show(level) for level in (LOW, HIGH)})
+
+    charts = []
+    for week in (days[i : i + 7] for i in range(0, len(days), 7)):
+        chart = Chart(x, y, "Daily profiles", size=(_WIDTH, 104), margins=(2, 16, 6, 40))
+        chart.box((0, len(week) * 1440), (LOW, HIGH), IN_RANGE_COLOR, 0.1)
+        shown = (day_of >= week[0]) & (day_of <= week[-1])
+        minutes, values = sampled.clock_s[shown] / 60 - week[0] * 1440, glucose[shown]
+        chart.band(minutes, HIGH, np.maximum(values, HIGH), RANGE_COLORS[3], 0.9)
+        chart.band(minutes, LOW, np.minimum(values, LOW), RANGE_COLORS[1], 0.9)
+        chart.line(minutes, values, series_color(0), 1)
+        for i, day in enumerate(week):
+            date = pd.Timestamp(int(day), unit="D")
+            chart.text(i * 1440, y.high, f"{date:%a} {date.day} {date:%b}", INK, "start", (5, 8))
+            chart.text((i + 0.5) * 1440, 0, _day_totals(record, date), MUTED, shift=(0, -4))
+        charts.append(chart)
+    has_totals = len(record.carbs_g) + len(record.bolus_u) + len(record.long_acting_u)
+    return page.section(
+        "Daily profiles",
+        f"The last {page.counted(len(days), 'day')}, midnight to midnight"
+        + (", with the carbohydrate and the boluses and injections logged." if has_totals else "."),
+        *charts,
+    )
+
+
+def _day_totals(record: Record, date: pd.Timestamp) -> str:
+    carbs, boluses, long_acting = (
+        amounts[pd.DatetimeIndex(amounts.index).normalize() == date].sum()
+        for amounts in (record.carbs_g, record.bolus_u, record.long_acting_u)
+    )
+    totals = ((carbs, "g"), (boluses + long_acting, "U"))
+    return " · ".join(f"{total:.3g} {unit}" for total, unit in totals if total)
