@@ -32,7 +32,7 @@ class Description(Settings):
     actions: dict[str, Any]  # What its outputs mean.
     models: tuple[str, ...]  # The physiologies that it was trained on.
     recipe: dict[str, Any]
-    training: dict[str, float] = {}  # Its steps and CPU-seconds, and the last evaluation.
+    training: dict[str, float] = Field(default_factory=dict)  # Its cost and last evaluation.
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,48 @@
+"""A PPO policy as a controller. It takes its likeliest action, and needs no torch."""
+
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from cosim.arrays import Floats, PerPatient
+from pycontrol.learning.policy import Policy
+from pycontrol.learning.ppo.dosing import rate_u_h
+from pycontrol.learning.ppo.features import Features, feature_names
+from pycontrol.learning.ppo.network import forward, weight_shapes
+from pycontrol.learning.ppo.recipe import PpoRecipe
+from pycontrol.protocol import Observation, Profile
+
+SUBJECTS = "subjects_kg"  # The array that lists whom a subject-specific policy knows.
+_WEIGHTS_PER_US = 10_000
+
+
+class State(NamedTuple):
+    features: Features
+    memory: Floats
+
+
+class PpoController:
+    def __init__(self, policy: Policy) -> None:
+        self.policy, self.needs = policy, policy.needs
+        self.recipe = recipe = cast(PpoRecipe, policy.recipe)
+        # In single precision, a dose could round differently in a cohort of another size.
+        self._weights = {name: array.astype(float) for name, array in policy.weights.items()}
+        self._subjects_kg = self._weights.get(SUBJECTS, np.empty(0))
+        names = feature_names(recipe.observations, self._subjects_kg)
+        shapes = weight_shapes(recipe.network, len(names), recipe.actions.levels or 1)
+        policy.check_layout(names, shapes)
+        self.cost_us = sum(array.size for array in self._weights.values()) / _WEIGHTS_PER_US
+
+    def start(self, profile: Profile, step_min: int) -> State:
+        self.policy.check_step(step_min)
+        recipe = self.recipe
+        return State(
+            Features(recipe.observations, recipe.actions, profile, step_min, self._subjects_kg),
+            np.zeros((len(profile), recipe.network.memory or 0)),
+        )
+
+    def step(self, state: State, observation: Observation) -> tuple[State, PerPatient]:
+        values = state.features.observe(observation).astype(float)
+        outputs = forward(self.recipe.network, self._weights, values, state.memory)
+        choice = outputs.argmax(axis=1) if self.recipe.actions.levels else outputs[:, 0]
+        return state, rate_u_h(self.recipe.actions, choice, state.features)

@@ -1,0 +1,28 @@
+"""Turns the actor's choice into a pump rate. Training and inference share this code."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cosim.arrays import PerPatient
+from pycontrol.learning.ppo.features import AGE_MIN, Features
+from pycontrol.learning.ppo.recipe import Actions
+
+BLIND_MIN = 15.0  # With no reading for longer than this, the rate is held to the usual one.
+SUSPEND_HOLD_MIN = 120.0  # How long a suspension lasts without a reading.
+
+
+def rate_u_h(actions: Actions, choice: NDArray[Any], features: Features) -> PerPatient:
+    """`choice` is a level's index, or a number whose scale is logarithmic above the basal rate."""
+    if actions.levels:
+        units = choice * (actions.most / (actions.levels - 1))
+    else:
+        units = np.clip(np.expm1(np.minimum(1.5 * choice + 0.5, 10.0)), 0.0, actions.most)
+    is_suspended, age_min = features.is_suspended, features.memory[:, AGE_MIN]
+    if age_min.max() > BLIND_MIN:
+        usual = np.maximum(1 - actions.base_u_h / features.unit_u_h, 0)
+        units = np.where(age_min > BLIND_MIN, np.minimum(units, usual), units)
+        is_lost = age_min > SUSPEND_HOLD_MIN
+        units, is_suspended = np.where(is_lost, usual, units), is_suspended & ~is_lost
+    return actions.base_u_h + features.unit_u_h * units * ~is_suspended

@@ -1,0 +1,198 @@
+"""What the actor sees. Training and inference share this code."""
+
+import math
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cosim.arrays import Floats, Integers, PerPatient
+from cosim.errors import InputError
+from cosim.vector_math import clip, compiled, log
+from pycontrol.learning.ppo.recipe import Actions, Observations
+from pycontrol.protocol import Observation, Profile
+
+Singles: TypeAlias = NDArray[np.float32]
+
+READING_MIN = 5  # A faster sensor's readings are thinned to this interval.
+_BEFORE_ANY_READING_MG_DL = 120.0
+_LIMIT = 8.0  # Inputs are of order 1. A wild one must not drive the network far from its training.
+_PAPER = ("slope", "mean_reading", "reading_minus_110", "gate")
+_PROFILE = ("weight", "basal_share", "fall_per_basal_hour", "carbs_per_basal_hour", "basal_per_kg")
+
+# Columns of the memory. The averages follow them.
+READING, SLOPE, AGE_MIN, _MEAN, _RAW, _MINUTE, _AVERAGES = range(7)
+
+
+def feature_names(settings: Observations, subjects_kg: Floats) -> tuple[str, ...]:
+    if settings.kind == "paper":
+        return _PAPER
+    patient = {
+        "none": (),
+        "profile": _PROFILE,
+        "identity": tuple(f"subject_of_{weight:g}_kg" for weight in subjects_kg),
+    }
+    return (
+        *("reading", "log_reading", "minutes_without_reading"),
+        *(f"glucose_change_{minutes:g}_min" for minutes in settings.glucose_min),
+        *(f"insulin_{minutes:g}_min" for minutes in settings.insulin_min),
+        *patient[settings.patient],
+    )
+
+
+def unit_rate_u_h(actions: Actions, profile: Profile) -> PerPatient:
+    if actions.unit_u_h:
+        return np.full(len(profile), actions.unit_u_h)
+    # Some type 2 patients have no basal rate.
+    return np.maximum(profile.basal_u_h, np.maximum(profile.daily_dose_u / 100, 1e-3))
+
+
+class Features:
+    """Exponential averages of CGM and insulin, or the four-part state of López-Palau et al. 2025.
+
+    A slot forgets everything at its minute 0. `memory` has a row for each slot.
+    """
+
+    def __init__(
+        self,
+        settings: Observations,
+        actions: Actions,
+        profile: Profile,
+        step_min: int,
+        subjects_kg: Floats,
+    ) -> None:
+        self._settings, self._actions, self._step_min = settings, actions, step_min
+        self.unit_u_h = unit_rate_u_h(actions, profile)
+        self._glucose_min = np.array(settings.glucose_min, dtype=float)
+        self._insulin_min = np.array(settings.insulin_min, dtype=float)
+        averages = len(self._glucose_min) + len(self._insulin_min)
+        self.memory = np.zeros((len(profile), _AVERAGES + averages))
+        self.memory[:, _MINUTE] = -1
+        self._values = np.empty((len(profile), 3 + averages), np.float32)
+        if settings.kind == "averages" and settings.patient != "none":
+            patient = (
+                _identity(profile, subjects_kg)
+                if settings.patient == "identity"
+                else _therapy(profile, self.unit_u_h)
+            )
+            self._values = np.hstack([self._values, patient], dtype=np.float32)
+
+    @property
+    def is_suspended(self) -> NDArray[np.bool_]:
+        reading, limits = self.memory[:, READING], self._actions
+        is_low = reading <= limits.suspend_mg_dl
+        if limits.suspend_falling_mg_dl:
+            is_low |= (reading <= limits.suspend_falling_mg_dl) & (self.memory[:, SLOPE] < 0)
+        return is_low
+
+    def observe(self, observation: Observation) -> Singles:
+        """Return the shape (slot, feature), valid until the next call."""
+        readings = observation.readings_mg_dl
+        if (stride := READING_MIN * len(readings) // self._step_min) > 1:
+            readings = np.ascontiguousarray(readings[(len(readings) - 1) % stride :: stride])
+        _remember(
+            self.memory,
+            readings,
+            observation.delivered_basal_u + observation.delivered_bolus_u,
+            observation.minute,
+            self.unit_u_h,
+            self._step_min,
+            self._settings.older_reading_share,
+            self._glucose_min,
+            self._insulin_min,
+        )
+        if self._settings.kind == "averages":
+            _scale(self.memory, self._glucose_min, self._insulin_min, self._values)
+            return self._values
+        slope, mean, reading = self.memory[:, [SLOPE, _MEAN, READING]].T
+        state = (slope, (mean - 140) / 50, (reading - 110) / 50, ~self.is_suspended)
+        return np.stack(state, axis=1, dtype=np.float32)
+
+
+def _therapy(profile: Profile, unit_u_h: PerPatient) -> Floats:
+    ratios = (
+        profile.weight_kg / 60,
+        unit_u_h * 48 / profile.daily_dose_u,
+        unit_u_h * profile.correction_mg_dl_u / 30,
+        unit_u_h * profile.carb_ratio_g_u / (0.2 * profile.weight_kg),
+        unit_u_h / (0.016 * profile.weight_kg),
+    )
+    return 1.5 * np.log(np.clip(np.nan_to_num(np.stack(ratios, axis=1), nan=1), 0.1, 10))
+
+
+def _identity(profile: Profile, subjects_kg: Floats) -> Floats:
+    """A controller is told no names, so a subject is known by body weight."""
+    is_subject = np.isclose(profile.weight_kg[:, None], subjects_kg, rtol=1e-6)
+    if not (is_known := is_subject.any(axis=1)).all():
+        raise InputError(
+            f"This policy is for the {len(subjects_kg)} subjects that it was trained on, and none "
+            f"of them weighs {profile.weight_kg[is_known.argmin()]:g} kg. Use 'ppo' for others."
+        )
+    return 2.0 * is_subject
+
+
+@compiled
+def _remember(
+    memory: Floats,
+    readings: Floats,
+    insulin_u: PerPatient,
+    minute: Integers,
+    unit_u_h: PerPatient,
+    step_min: int,
+    older_share: float,
+    glucose_min: Floats,
+    insulin_min: Floats,
+) -> None:
+    interval_min, first_insulin = step_min / len(readings), _AVERAGES + len(glucose_min)
+    glucose_blend = -np.expm1(-interval_min / glucose_min)
+    insulin_blend = -np.expm1(-step_min / insulin_min)
+    for slot in range(len(memory)):
+        if minute[slot] == 0 or memory[slot, _MINUTE] < 0:
+            for column in range(memory.shape[1]):
+                memory[slot, column] = _BEFORE_ANY_READING_MG_DL if column < first_insulin else 1.0
+            memory[slot, SLOPE], memory[slot, AGE_MIN] = 0.0, math.inf
+        elif minute[slot] == memory[slot, _MINUTE]:
+            continue
+        else:
+            # Each average feeds the next, so that they cover the past and overlap little.
+            source = insulin_u[slot] * 60 / (step_min * unit_u_h[slot])
+            for k in range(len(insulin_min)):
+                old = memory[slot, first_insulin + k]
+                source = memory[slot, first_insulin + k] = old + insulin_blend[k] * (source - old)
+        memory[slot, _MINUTE], total = minute[slot], 0.0
+
+        for index in range(len(readings)):
+            raw, age_min = readings[index, slot], memory[slot, AGE_MIN] + interval_min
+            if not math.isnan(raw):
+                if age_min == math.inf:
+                    memory[slot, READING] = memory[slot, _RAW] = raw
+                    for column in range(_AVERAGES, first_insulin):
+                        memory[slot, column] = raw
+                reading = raw + older_share * (memory[slot, _RAW] - raw)
+                memory[slot, SLOPE] = (reading - memory[slot, READING]) / age_min
+                memory[slot, READING], memory[slot, _RAW], age_min = reading, raw, 0.0
+            memory[slot, AGE_MIN], reading = age_min, memory[slot, READING]
+            total += reading
+            for k in range(len(glucose_min)):
+                old = memory[slot, _AVERAGES + k]
+                memory[slot, _AVERAGES + k] = old + glucose_blend[k] * (reading - old)
+        memory[slot, _MEAN] = total / len(readings)
+
+
+@compiled
+def _scale(memory: Floats, glucose_min: Floats, insulin_min: Floats, values: Singles) -> None:
+    count = len(glucose_min)
+    glucose_scale = 1 / np.minimum(0.7 * glucose_min**0.75, 15.0)
+    insulin_scale = np.sqrt(np.minimum(insulin_min, 320.0) / 200)
+    for slot in range(len(memory)):
+        faster = memory[slot, READING]
+        values[slot, 0] = clip((faster - 140) / 60, -_LIMIT, _LIMIT)
+        values[slot, 1] = 3 * log(clip(faster, 20.0, 1000.0) / 140)
+        values[slot, 2] = min(memory[slot, AGE_MIN] / 20, 3.0)
+        for k in range(count):
+            slower = memory[slot, _AVERAGES + k]
+            values[slot, 3 + k] = clip((faster - slower) * glucose_scale[k], -_LIMIT, _LIMIT)
+            faster = slower
+        for k in range(len(insulin_min)):
+            excess = memory[slot, _AVERAGES + count + k] - 1.5
+            values[slot, 3 + count + k] = min(excess * insulin_scale[k], _LIMIT)
