@@ -25,6 +25,11 @@ ALGORITHMS = {
         "pycontrol.learning.ppo.learner:PpoLearner",
         "pycontrol.learning.ppo.controller:PpoController",
     ),
+    "sac": Algorithm(
+        "pycontrol.learning.sac.recipe:SacRecipe",
+        "pycontrol.learning.sac.learner:SacLearner",
+        "pycontrol.learning.sac.controller:SacController",
+    ),
 }
 
 

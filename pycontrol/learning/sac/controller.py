@@ -1,0 +1,53 @@
+"""A trained bolus agent as a controller. It takes the actor's mean action, and needs no torch."""
+
+from itertools import pairwise
+from typing import cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cosim.arrays import PerPatient
+from pycontrol.learning.policy import Policy, load_policy
+from pycontrol.learning.sac.recipe import SacRecipe
+from pycontrol.learning.sac.therapy import VIEWS, Therapy
+from pycontrol.protocol import Dose, Observation, Profile
+
+
+class SacController:
+    def __init__(self, policy: Policy) -> None:
+        self._policy, self._recipe = policy, cast(SacRecipe, policy.recipe)
+        self.needs = policy.needs
+        names = VIEWS[self._recipe.view].names
+        shapes: dict[str, tuple[int, ...]] = {}
+        for index, (n_in, n_out) in enumerate(pairwise([len(names), *self._recipe.hidden, 2])):
+            shapes[f"actor.weight{index}"] = (1, n_in, n_out)
+            shapes[f"actor.bias{index}"] = (1, 1, n_out)
+        policy.check_layout(names, shapes)
+        arrays = [policy.weights[name][0].astype(np.float64) for name in shapes]
+        self._layers = list(zip(arrays[::2], arrays[1::2], strict=True))
+
+    def start(self, profile: Profile, step_min: int) -> Therapy:
+        self._policy.check_step(step_min)
+        return Therapy(self._recipe, profile, step_min)
+
+    def step(self, state: Therapy, observation: Observation) -> tuple[Therapy, Dose]:
+        rows, features = state.observe(observation)
+        return state, state.dose(rows, self.act(features) if len(rows) else np.empty(0))
+
+    def act(self, features: NDArray[np.float32]) -> PerPatient:
+        values = features.astype(np.float64)
+        for weight, bias in self._layers[:-1]:
+            values = np.maximum(values @ weight + bias, 0.0)
+        weight, bias = self._layers[-1]
+        # The last bits of a matrix product depend on how many patients it holds.
+        return np.tanh(values @ weight[:, 0] + bias[0, 0]).round(6)
+
+
+def sac_ilc() -> SacController:
+    """Injections: our soft actor-critic agent for boluses, on ILC of the long-acting dose."""
+    return SacController(load_policy("sac-ilc"))
+
+
+def sac_ilc_paper() -> SacController:
+    """Injections: the agent of Jaloli and Cescon (2023), trained as they describe."""
+    return SacController(load_policy("sac-ilc-paper"))

@@ -1,0 +1,261 @@
+"""The view of `sac-ilc`: it decides at meals and on highs, knowing how earlier meals went.
+
+Doses are relative to the patient's habit: the boluses of the last day or so, as a multiple of what
+the profile's carb ratio would have given. So the agent learns how to correct a ratio, and one
+policy serves patients whose profiles are far off.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from cosim.arrays import Integers, Mask, PerPatient
+from cosim.scenarios.scenario import DAY_MIN
+from pycontrol.protocol import Observation, Profile
+
+MEAL_G = 60.0  # Insulin on board and corrections are counted in boluses for a meal of this size.
+MOST_INJECTIONS = 5  # No correction is offered after so many in 24 hours.
+CORRECTION_EVERY_MIN = 45
+CORRECTION_FROM_MG_DL = 145.0
+LARGEST_CORRECTION = 0.75  # In such boluses.
+HABIT_LIMITS = (0.2, 5.0)
+STALE_MIN = 30  # With no reading for so long, a meal gets no more than the habit.
+
+_GLUCOSE_LAGS_MIN = (12.0, 40.0, 150.0, 1440.0)
+_INSULIN_LAGS_MIN = (50.0, 60.0, 150.0)
+_CARB_LAGS_MIN = (40.0, 60.0, 150.0)
+_HABIT_MIN = 1440.0
+_PHASE_ENDS_MIN = (30, 90, 150, 240, 360)  # After a meal.
+_MEALS_REMEMBERED = 4.0
+
+NAMES = (
+    *("is_meal", "carbs", "glucose", "rise_12_min", "rise_40_min", "rise_150_min", "mean_day"),
+    *(f"insulin_stage_{stage}" for stage in (1, 2, 3)),
+    *(f"carb_stage_{stage}" for stage in (1, 2, 3)),
+    *(f"usual_glucose_to_{end}_min" for end in _PHASE_ENDS_MIN),
+    *("usual_peak", "usual_nadir", "last_peak", "last_nadir", "lowest_lately", "since_meal"),
+    *("habit", "habit_change", "long_acting", "long_acting_change", "bolus_to_long_acting"),
+    *("bolus_effect", "bolus_size", "weight", "newness", "injections", "clock_sin", "clock_cos"),
+)
+
+_N_NAMES = len(NAMES)
+_MEMORY = np.dtype(
+    [
+        *((name, "f8") for name in ("reading", "read_minute", "meal_minute", "offer_minute")),
+        *((name, "f8") for name in ("peak", "nadir", "usual_peak", "usual_nadir", "lowest")),
+        *((name, "f8") for name in ("given_u", "counted_u", "habit", "old_habit", "old_basal_u")),
+        *((name, "f8") for name in ("carbs_g", "ratio_g_u", "fall_mg_dl_u", "basal_u", "weight")),
+        ("glucose", "f8", len(_GLUCOSE_LAGS_MIN)),
+        ("insulin_u", "f8", len(_INSULIN_LAGS_MIN)),
+        ("eaten_g", "f8", len(_CARB_LAGS_MIN)),
+        ("usual", "f8", len(_PHASE_ENDS_MIN)),
+        ("injection_minutes", "f8", MOST_INJECTIONS),  # Oldest first.
+    ]
+)
+
+
+class MealView:
+    names = NAMES
+    actions = {  # noqa: RUF012
+        "meal": "bolus = (1 + a) x habit x carbs / carb ratio",
+        "between meals": f"bolus = max(a, 0) x habit x {LARGEST_CORRECTION * MEAL_G:g} g / ratio",
+    }
+
+    def __init__(self, profile: Profile, step_min: int) -> None:
+        self._step_min = step_min
+        self._memory = memory = np.zeros(len(profile), dtype=_MEMORY)
+        memory["ratio_g_u"], memory["weight"] = profile.carb_ratio_g_u, profile.weight_kg
+        memory["fall_mg_dl_u"] = profile.correction_mg_dl_u
+        memory["basal_u"] = np.maximum(24 * profile.basal_u_h, 1.0)
+        memory["habit"] = memory["old_habit"] = 1.0
+        memory["given_u"] = memory["counted_u"] = MEAL_G / profile.carb_ratio_g_u
+        for name in ("read_minute", "meal_minute", "injection_minutes"):
+            memory[name] = -np.inf
+        for name in ("reading", "glucose", "usual", "peak", "nadir", "lowest"):
+            memory[name] = 120.0
+        memory["usual_peak"] = memory["usual_nadir"] = 120.0
+
+    def observe(
+        self, observation: Observation, long_acting_u: PerPatient
+    ) -> tuple[Integers, NDArray[np.float32]]:
+        self._minute = observation.minute
+        return _observe(
+            self._memory,
+            float(self._step_min),
+            observation.cgm_mg_dl,
+            observation.announced_carbs_g,
+            observation.delivered_bolus_u,
+            long_acting_u,
+            observation.minute,
+            observation.minute_of_day,
+        )
+
+    def bolus_u(self, rows: Integers, actions: PerPatient) -> PerPatient:
+        return _bolus_u(self._memory, self._minute, rows, actions)
+
+    def is_meal(self, rows: Integers) -> Mask:
+        return self._memory["carbs_g"][rows] > 0
+
+
+@njit(cache=True, error_model="numpy")  # type: ignore[untyped-decorator]
+def _bolus_u(memory: Any, minute: Integers, rows: Integers, actions: PerPatient) -> PerPatient:
+    bolus_u = np.empty(len(rows))
+    for index, row in enumerate(rows):
+        own, action = memory[row], actions[index]
+        if minute[row] - own.read_minute > STALE_MIN:
+            action = min(action, 0.0)
+        covered_g = own.carbs_g * (1 + action)
+        if own.carbs_g == 0:
+            covered_g = max(action, 0.0) * LARGEST_CORRECTION * MEAL_G
+        bolus_u[index] = own.habit * covered_g / own.ratio_g_u
+    return bolus_u
+
+
+@njit(cache=True, error_model="numpy")  # type: ignore[untyped-decorator]
+def _observe(
+    memory: Any,
+    step_min: float,
+    cgm_mg_dl: PerPatient,
+    carbs_g: PerPatient,
+    delivered_u: PerPatient,
+    long_acting_u: PerPatient,
+    minute: Integers,
+    minute_of_day: Integers,
+) -> tuple[Integers, NDArray[np.float32]]:
+    rows, count = np.empty(len(memory), dtype=np.int64), 0
+    for row in range(len(memory)):
+        own, now = memory[row], minute[row]
+        _note_doses(own, step_min, now, delivered_u[row], long_acting_u[row])
+        if not math.isnan(cgm_mg_dl[row]):
+            _note_reading(own, step_min, now, cgm_mg_dl[row])
+        own.carbs_g = carbs_g[row]
+        if own.carbs_g > 0 or _offers_correction(own, now):
+            own.offer_minute, rows[count] = now, row
+            count += 1
+
+    features = np.empty((count, _N_NAMES), dtype=np.float32)
+    for index, row in enumerate(rows[:count]):
+        own = memory[row]
+        _describe(own, minute[row], minute_of_day[row], long_acting_u[row], features[index])
+        if own.carbs_g > 0:
+            own.meal_minute, own.peak, own.nadir = minute[row], own.reading, math.inf
+    return rows[:count], features
+
+
+@njit(cache=True, error_model="numpy", inline="always")  # type: ignore[untyped-decorator]
+def _note_doses(own: Any, step_min: float, now: int, bolus_u: float, basal_u: float) -> None:
+    """Take in the bolus and the meal of the step that has just ended."""
+    for stages, amount, lags_min in (
+        (own.insulin_u, bolus_u, _INSULIN_LAGS_MIN),
+        (own.eaten_g, own.carbs_g, _CARB_LAGS_MIN),
+    ):
+        for stage in range(len(lags_min)):
+            held = stages[stage] + amount
+            amount = held * (step_min / (step_min + lags_min[stage]))
+            stages[stage] = held - amount
+    if bolus_u > 0:
+        for index in range(MOST_INJECTIONS - 1):
+            own.injection_minutes[index] = own.injection_minutes[index + 1]
+        own.injection_minutes[-1] = now - step_min
+
+    fading = step_min / _HABIT_MIN
+    # Corrections long after a meal say nothing of the carb ratio.
+    for_meal_u = bolus_u if now - own.meal_minute <= _PHASE_ENDS_MIN[-1] else 0.0
+    own.given_u = own.given_u * (1 - fading) + for_meal_u
+    own.counted_u = own.counted_u * (1 - fading) + own.carbs_g / own.ratio_g_u
+    own.habit = min(max(own.given_u / own.counted_u, HABIT_LIMITS[0]), HABIT_LIMITS[1])
+    own.old_habit += fading * (own.habit - own.old_habit)
+    own.old_basal_u += (1.0 if now == 0 else fading / 2) * (basal_u - own.old_basal_u)
+
+
+@njit(cache=True, error_model="numpy", inline="always")  # type: ignore[untyped-decorator]
+def _note_reading(own: Any, step_min: float, now: int, reading: float) -> None:
+    gap_min = min(now - own.read_minute, 1e9)
+    own.reading, own.read_minute = max(reading, 20.0), now
+    for index in range(len(_GLUCOSE_LAGS_MIN)):
+        blend = gap_min / (gap_min + _GLUCOSE_LAGS_MIN[index])
+        own.glucose[index] += blend * (own.reading - own.glucose[index])
+    smooth = own.glucose[0]
+    own.lowest = min(smooth, own.lowest + step_min / DAY_MIN * (smooth - own.lowest))
+
+    since_min, begin_min = now - own.meal_minute, 0
+    for phase, end_min in enumerate(_PHASE_ENDS_MIN):
+        if begin_min < since_min <= end_min:
+            blend = min(step_min / (end_min - begin_min), 1.0) / _MEALS_REMEMBERED
+            own.usual[phase] += blend * (own.reading - own.usual[phase])
+        begin_min = end_min
+    own.peak = max(own.peak, smooth)
+    if since_min > _PHASE_ENDS_MIN[0]:
+        own.nadir = min(own.nadir, smooth)
+
+
+@njit(cache=True, error_model="numpy", inline="always")  # type: ignore[untyped-decorator]
+def _offers_correction(own: Any, now: int) -> bool:
+    heading_mg_dl = own.reading + max(own.reading - own.glucose[0], 0.0)
+    return bool(
+        own.read_minute == now
+        and now - own.offer_minute >= CORRECTION_EVERY_MIN
+        and heading_mg_dl >= CORRECTION_FROM_MG_DL
+        and now - own.injection_minutes[0] >= DAY_MIN
+    )
+
+
+@njit(cache=True, error_model="numpy", inline="always")  # type: ignore[untyped-decorator]
+def _level(glucose_mg_dl: float) -> float:
+    return 4 * math.log(glucose_mg_dl / 125)
+
+
+@njit(cache=True, error_model="numpy")  # type: ignore[untyped-decorator]
+def _describe(own: Any, now: int, minute_of_day: int, basal_u: float, out: Any) -> None:
+    """Write the features of `NAMES`, each scaled to spread by about 1."""
+    nadir = min(own.nadir, own.glucose[0])
+    if own.carbs_g > 0:
+        own.usual_peak += (own.peak - own.usual_peak) / _MEALS_REMEMBERED
+        own.usual_nadir += (nadir - own.usual_nadir) / _MEALS_REMEMBERED
+    meal_u, angle = own.habit * MEAL_G / own.ratio_g_u, 2 * math.pi * minute_of_day / DAY_MIN
+    basal_u, old_basal_u = max(basal_u, 1.0), max(own.old_basal_u, 1.0)
+    present = (
+        1.0 if own.carbs_g > 0 else -1.0,
+        min(own.carbs_g / MEAL_G, 2.0),
+        _level(own.reading),
+        (own.reading - own.glucose[0]) / 8,
+        (own.glucose[0] - own.glucose[1]) / 12,
+        (own.glucose[1] - own.glucose[2]) / 15,
+        _level(own.glucose[3]),
+        3 * own.insulin_u[0] / meal_u,
+        3 * own.insulin_u[1] / meal_u,
+        3 * own.insulin_u[2] / meal_u - 1,
+        3 * own.eaten_g[0] / MEAL_G,
+        3 * own.eaten_g[1] / MEAL_G,
+        3 * own.eaten_g[2] / MEAL_G - 1,
+    )
+    past = (
+        _level(own.usual[0]),
+        _level(own.usual[1]),
+        _level(own.usual[2]),
+        _level(own.usual[3]),
+        _level(own.usual[4]),
+        _level(own.usual_peak) - 1,
+        _level(own.usual_nadir) + 0.5,
+        _level(own.peak) - 1,
+        _level(nadir),
+        _level(own.lowest) + 1,
+        min(now - own.meal_minute, 720) / 240 - 1,
+        2 * math.log(own.habit),
+        8 * math.log(own.habit / own.old_habit),
+        2 * math.log(basal_u / own.basal_u),
+        10 * math.log(basal_u / old_basal_u),
+        1.5 * math.log(3 * meal_u / basal_u),
+        1.5 * math.log(meal_u * own.fall_mg_dl_u / 130),
+        math.log(meal_u / 6),
+        2 * math.log(own.weight / 70),
+        2 * math.exp(-now / (2 * DAY_MIN)),
+        np.sum(now - own.injection_minutes < DAY_MIN) - 3.0,
+        math.sin(angle),
+        math.cos(angle),
+    )
+    for index, value in enumerate(present + past):
+        out[index] = min(max(value, -5.0), 5.0)

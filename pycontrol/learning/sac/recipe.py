@@ -1,0 +1,53 @@
+"""The settings of soft actor-critic, and of the injection therapy that it learns in."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, field_validator
+
+from cosim.files.settings import Settings
+from pycontrol.controllers.long_acting import LearntInjection
+from pycontrol.learning.recipe import Recipe
+
+Positive = Annotated[float, Field(gt=0, le=1e6)]
+Weight = Annotated[float, Field(ge=0, le=1e3)]
+Share = Annotated[float, Field(gt=0, le=1)]
+
+
+class SacSettings(Settings):
+    """What the algorithm itself needs. It knows nothing of glucose."""
+
+    hidden: tuple[Annotated[int, Field(ge=1, le=4096)], ...] = Field(
+        (64, 64), min_length=1, max_length=8
+    )
+    batch: int = Field(512, ge=1, le=65_536)
+    learning_rate: Share = 2e-3
+    final_rate_share: Share = 1.0  # The rate falls evenly to this share of itself.
+    actor_l2: Weight = 0.0
+    critic_l2: Weight = 0.0
+    gradient_clip: Positive | None = None
+    target_smoothing: Share = 0.02
+    actor_every: int = Field(1, ge=1, le=100)  # Critic updates for each of the actor's.
+    first_temperature: Positive = 0.05
+    target_entropy: float = Field(-1.0, ge=-20, lt=0.69)  # Even on (-1, 1) is the most, ln 2.
+
+
+class SacRecipe(Recipe, SacSettings):
+    view: Literal["meals", "paper"] = "meals"  # When the agent decides, and what it sees.
+    reward: Literal["ranges", "paper"] = "ranges"
+    ilc: LearntInjection = LearntInjection()
+    horizon_h: Positive = 12.0  # A reward this far ahead counts 1/e.
+    low_weight: Weight = 4.0  # In "ranges", the cost of an hour low against an hour high.
+    injection_cost_h: Weight = 0.05  # And of an injection between meals, in hours high.
+    profile_error: float = Field(0.0, ge=0, le=2)  # SD of the log of each setting in training.
+    patients: int = Field(512, ge=1, le=65_536)  # In each episode.
+    replay: int = Field(1_000_000, ge=1, le=100_000_000)
+    warm_up: int = Field(5000, ge=1)  # Decisions before the first update.
+    decisions_per_update: Positive = 50.0
+
+    @field_validator("worlds")
+    @classmethod
+    def _use_pens(cls, worlds: tuple[Settings, ...]) -> tuple[Settings, ...]:
+        for world in worlds:
+            if getattr(world, "therapy", None) != "pens":
+                raise ValueError('a bolus agent injects. Set therapy = "pens" in every world')
+        return worlds
