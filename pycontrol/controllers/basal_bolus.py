@@ -8,7 +8,7 @@ from pydantic.dataclasses import dataclass
 
 from cosim.arrays import Floats, PerPatient
 from pycontrol.controllers.on_board import Absorption, absorb
-from pycontrol.controllers.options import GlucoseMgDl, Minutes
+from pycontrol.controllers.options import Factor, GlucoseMgDl, Minutes
 from pycontrol.protocol import Dose, Needs, Observation, Profile
 
 
@@ -22,11 +22,15 @@ class State(NamedTuple):
 class BasalBolus:
     """Constant basal rate, and a calculated bolus at each announced meal.
 
-    The bolus is carbs / carb ratio + (reading - target) / correction factor. Insulin on board is
-    taken off a positive correction, never off the meal. A missed reading gives no correction.
+    The bolus is carbs / carb ratio, plus a correction towards the target range of
+    (reading - nearer end of the range) / correction factor, less the insulin on board. Only below
+    the range do these two make the meal's part smaller. A missed reading gives no correction.
     """
 
-    target_mg_dl: GlucoseMgDl = 120.0
+    target_mg_dl: GlucoseMgDl = 120.0  # The range's lower end.
+    range_mg_dl: Factor = 20.0  # Its width.
+    # As a share of the daily dose. Some published correction factors overdose several times over.
+    max_correction_share: Factor = 0.03
     insulin_peak_min: Minutes = 75.0
 
     needs = Needs(therapy="pump")
@@ -41,7 +45,8 @@ class BasalBolus:
             state.shares,
             state.profile.carb_ratio_g_u,
             state.profile.correction_mg_dl_u,
-            self.target_mg_dl,
+            state.profile.daily_dose_u,
+            (self.target_mg_dl, self.target_mg_dl + self.range_mg_dl, self.max_correction_share),
             observation.cgm_mg_dl,
             observation.announced_carbs_g,
             observation.delivered_bolus_u,
@@ -55,20 +60,23 @@ def _calculate_bolus_u(
     shares: tuple[float, ...],
     carb_ratio_g_u: PerPatient,
     correction_mg_dl_u: PerPatient,
-    target_mg_dl: float,
+    daily_dose_u: PerPatient,
+    settings: tuple[float, float, float],
     cgm_mg_dl: PerPatient,
     carbs_g: PerPatient,
     delivered_u: PerPatient,
 ) -> PerPatient:
+    low_mg_dl, high_mg_dl, max_share = settings
     bolus_u = np.zeros(len(carbs_g))
     for i in range(len(carbs_g)):
         first_u, second_u = absorb(shares, stages_u[0, i], stages_u[1, i], delivered_u[i], 0.0)
         stages_u[0, i], stages_u[1, i] = first_u, second_u
         if carbs_g[i] > 0:
-            correction_u = (cgm_mg_dl[i] - target_mg_dl) / correction_mg_dl_u[i]
-            if np.isnan(correction_u):
-                correction_u = 0.0
-            elif correction_u > 0:
-                correction_u = max(correction_u - first_u - second_u, 0.0)
+            on_board_u, correction_u = first_u + second_u, 0.0
+            if cgm_mg_dl[i] < low_mg_dl:
+                correction_u = (cgm_mg_dl[i] - low_mg_dl) / correction_mg_dl_u[i] - on_board_u
+            elif cgm_mg_dl[i] > high_mg_dl:
+                correction_u = (cgm_mg_dl[i] - high_mg_dl) / correction_mg_dl_u[i] - on_board_u
+                correction_u = min(max(correction_u, 0.0), max_share * daily_dose_u[i])
             bolus_u[i] = max(carbs_g[i] / carb_ratio_g_u[i] + correction_u, 0.0)
     return bolus_u

@@ -9,6 +9,8 @@ import pyarrow as pa
 
 from cosim.errors import InputError
 from cosim.files.atomic import atomic_path, refuse_existing, write_text
+from cosim.files.tables import read_table
+from cosim.outcomes.table import COLUMNS
 from cosim.reports.arms import REPORT_COLUMNS
 from cosim.reports.digest import merge
 from cosim.reports.trial import write_report
@@ -20,7 +22,7 @@ from pycontrol.trials.record import Record, make_record, read_record
 from pycontrol.trials.replay import EXTREMES, replay_extremes
 from pycontrol.trials.study import Study
 
-_NAMES = ("model", "controller", "patient")
+_PAST_SPREADSHEETS_BYTES = 50e6  # A file of this size is as the run wrote it, and is read faster.
 
 
 def write_results(
@@ -57,18 +59,16 @@ def gather_outcomes(chunks: Sequence[Chunk], columns: Sequence[str] | None = Non
 
 
 def read_outcomes(path: Path) -> pd.DataFrame:
-    """Read an `outcomes.csv` as a run wrote it."""
-    try:
-        outcomes = pd.read_csv(
-            path,
-            dtype=dict.fromkeys(_NAMES, str),
-            keep_default_na=False,
-            na_values=[""],
-            float_precision="round_trip",
-        )
-    except ValueError as error:
-        raise InputError(f"{path} is not as the run wrote it: {error}") from None
-    return outcomes
+    """Read an `outcomes.csv`, which a spreadsheet may have saved again."""
+    names = ("model", "controller", "patient")
+    if path.is_file() and path.stat().st_size > _PAST_SPREADSHEETS_BYTES:
+        as_text = dict.fromkeys(names, str)
+        return pd.read_csv(path, dtype=as_text, keep_default_na=False, na_values=[""])
+    required = (*names, "repeat", "failed")
+    others = [name for name in COLUMNS if name not in required]
+    outcomes = read_table(path, required, others, text=(*names, "cvga_zone"))
+    in_order = [name for name in (*names, "repeat", *COLUMNS) if name in outcomes]
+    return outcomes[in_order].astype({"repeat": int, "failed": int}).reset_index(drop=True)
 
 
 def report_again(folder: Path, out: Path) -> Path:
