@@ -4,8 +4,10 @@ import csv
 import datetime
 import io
 import re
+import unicodedata
 import zipfile
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -35,23 +37,39 @@ class Grid:
         return InputError(f"{self.path}, line {line}, column '{column}': {problem}")
 
 
-def read_grid(path: Path) -> Grid:
-    return parse_grid(read_bytes(path, LIMIT_MB), path)
+def read_grid(path: Path, is_wanted: Callable[[Grid], object] | None = None) -> Grid:
+    return parse_grid(read_bytes(path, LIMIT_MB), path, is_wanted)
 
 
-def parse_grid(content: bytes, path: Path) -> Grid:
+def parse_grid(
+    content: bytes, path: Path, is_wanted: Callable[[Grid], object] | None = None
+) -> Grid:
+    """Return the file's cells. Of several sheets, take the one that `is_wanted`, or the first."""
     if content.startswith(b"PK\x03\x04"):
-        cells, separator = _workbook_cells(content, path), None
+        sheets, separator = _workbook_cells(content, path), None
     else:
         cells, separator = _text_cells(decode(content, path), path)
+        sheets = {"": cells}
+    filled = {name: _without_empty_rows(cells) for name, cells in sheets.items()}
+    grids = {name: Grid(path, cells, separator) for name, cells in filled.items() if len(cells)}
+    if not grids:
+        raise InputError(f"{path} is empty. Save or export it again.")
+    wanted = [name for name in grids if len(grids) > 1 and is_wanted and is_wanted(grids[name])]
+    if len(wanted) > 1:
+        raise InputError(
+            f"{path} has such a table on several sheets: {', '.join(wanted)}. "
+            "Keep one, or save it as CSV."
+        )
+    return grids[next(iter(wanted or grids))]
+
+
+def _without_empty_rows(cells: pd.DataFrame) -> pd.DataFrame:
     cells = pd.DataFrame({i: cells[name].str.strip() for i, name in enumerate(cells.columns)})
     cells.index = pd.RangeIndex(1, len(cells) + 1)
     filled = np.zeros(len(cells), dtype=bool)
     for name in cells.columns:
         filled |= (cells[name] != "").to_numpy(dtype=bool)
-    if not filled.any():
-        raise InputError(f"{path} is empty. Save or export it again.")
-    return Grid(path, cells if filled.all() else cells[filled], separator)
+    return cells if filled.all() else cells[filled]
 
 
 def _text_cells(text: str, path: Path) -> tuple[pd.DataFrame, str]:
@@ -92,21 +110,29 @@ def _regularity(lines: list[str], separator: str) -> tuple[int, int]:
     return count, width if separator != "," else 0
 
 
-def _workbook_cells(content: bytes, path: Path) -> pd.DataFrame:
-    from python_calamine import CalamineError, CalamineWorkbook
+def _workbook_cells(content: bytes, path: Path) -> dict[str, pd.DataFrame]:
+    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
             if sum(member.file_size for member in archive.infolist()) > 2 * LIMIT_MB * 10**6:
                 raise InputError(f"{path} unpacks to over {2 * LIMIT_MB} MB. Save it as CSV.")
         workbook = CalamineWorkbook.from_filelike(io.BytesIO(content))
-        sheets = map(workbook.get_sheet_by_name, workbook.sheet_names)
-        sheet = max(sheets, key=lambda sheet: sheet.height * sheet.width)  # Not a sheet of notes.
+        sheets = [
+            workbook.get_sheet_by_name(sheet.name, load_merged_cells=False)
+            for sheet in workbook.sheets_metadata
+            if sheet.visible == SheetVisibleEnum.Visible
+        ]
     except (zipfile.BadZipFile, CalamineError, OSError) as error:
         raise InputError(f"{path} is not a readable workbook ({error}). Save it as CSV.") from None
-    _check_size((sheet.total_height + 1) * (sheet.total_width + 1), path)
-    rows = sheet.to_python(skip_empty_area=False)
-    return pd.DataFrame([[_cell_text(cell) for cell in row] for row in rows], dtype=str)
+    _check_size(sum((sheet.total_height + 1) * (sheet.total_width + 1) for sheet in sheets), path)
+    return {
+        sheet.name: pd.DataFrame(
+            [list(map(_cell_text, row)) for row in sheet.to_python(skip_empty_area=False)],
+            dtype=str,
+        )
+        for sheet in sheets
+    }
 
 
 def _cell_text(cell: object) -> str:
@@ -114,9 +140,11 @@ def _cell_text(cell: object) -> str:
         # Three decimals could pass for a thousands group.
         text = repr(cell).removesuffix(".0")
         return f"{text}0" if text[-4:-3] == "." and text[-3:].isdigit() else text
+    if isinstance(cell, datetime.time):
+        return cell.isoformat("seconds" if cell.second else "minutes")
     if type(cell) is datetime.date:
         return f"{cell} 00:00:00"
-    return str(cell)
+    return unicodedata.normalize("NFC", str(cell))
 
 
 def _check_size(n_cells: int, path: Path) -> None:

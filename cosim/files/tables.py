@@ -16,6 +16,7 @@ from cosim.files.numbers import parse_numbers
 
 # A spreadsheet runs a cell that starts like this. An apostrophe in front keeps it text.
 _FORMULA = r"'*[=+\-@\t\r]"
+_TOTALS = r"(grand )?totals?:?|sum(me)?:?|gesamt:?"
 
 
 def read_table(
@@ -35,7 +36,11 @@ def read_table(
     `others` decides on further columns: "keep" returns them as text, and "ignore" drops them but
     still refuses what looks like a misspelt optional column.
     """
-    grid = read_grid(Path(path))
+    needed = list(required or optional[:1])
+    grid = read_grid(
+        Path(path),
+        lambda sheet: any(len(_match(row, needed)) == len(needed) for _, row in sheet.head()),
+    )
     line, header, found = _find_header(grid, required, optional)
     body = rows_below(grid, line, header)
     unknown = {name: i for i, name in enumerate(header) if name and i not in found.values()}
@@ -45,7 +50,7 @@ def read_table(
         grid, pd.DataFrame({name: body[i] for name, i in found.items() if name not in text})
     ).reindex(body.index)
     columns = {
-        name: table[name] if name in table else _restore_text(body[i])
+        name: table[name] if name in table else restore_text(body[i])
         for name, i in (found | (unknown if others == "keep" else {})).items()
     }
     for name in required:
@@ -76,6 +81,8 @@ def column_key(name: str) -> str:
 def rows_below(grid: Grid, line: int, header: list[str]) -> pd.DataFrame:
     """Return the data under the header on `line`, having checked that it fits that header."""
     body = grid.cells.loc[line + 1 :]
+    if len(body) > 1 and re.fullmatch(_TOTALS, next(filter(None, body.iloc[-1])).lower()):
+        body = body.iloc[:-1]
     if body.empty:
         raise InputError(f"{grid.path} has a header but no rows. Add the data.")
     width = max(i for i, name in enumerate(header) if name) + 1
@@ -134,5 +141,6 @@ def _guard(cell: object) -> object:
     return f"'{cell}" if isinstance(cell, str) and re.match(_FORMULA, cell.lstrip(" ")) else cell
 
 
-def _restore_text(cells: "pd.Series[str]") -> "pd.Series[str]":
+def restore_text(cells: "pd.Series[str]") -> "pd.Series[str]":
+    """Remove the apostrophe that `write_table` puts before text that looks like a formula."""
     return cells.str.replace(f"^'( *{_FORMULA})", r"\1", regex=True)

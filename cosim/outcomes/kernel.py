@@ -3,7 +3,7 @@
 import numpy as np
 from numba import njit
 
-from cosim.arrays import Floats
+from cosim.arrays import Floats, Integers
 from cosim.outcomes.events import EXTENDED_MIN, find_events
 from cosim.outcomes.ranges import HIGH, LOW, TIGHT, VERY_HIGH, VERY_LOW
 
@@ -21,13 +21,25 @@ _TABULATED_MG_DL = np.maximum(1, np.arange(_TOP_MG_DL * _PER_MG_DL + 2) / _PER_M
 RISK_SCALE = 1.509 * (np.log(_TABULATED_MG_DL) ** 1.084 - 5.381)
 
 
+@njit(cache=True)
+def by_run(glucose: Floats, first: int, lived: Integers, limit_mg_dl: Floats) -> Floats:
+    """Return the columns of `glucose` from `first` on as rows, each at its limit once failed."""
+    runs = np.empty((len(lived), len(glucose)))
+    for start in range(0, len(glucose), 8):  # A cache line of each row at a time.
+        for run in range(len(lived)):
+            for i in range(start, min(start + 8, len(glucose))):
+                runs[run, i] = glucose[i, first + run] if i < lived[run] else limit_mg_dl[run]
+    return runs
+
+
 @njit(cache=True, error_model="numpy")
 def measure(runs: Floats, interval_min: int, risk_scale: Floats, out: Floats) -> None:
     """Fill a row of `out` with the `MEASURES` of each row of `runs`. NaN is a gap."""
     for run in range(len(runs)):
         glucose, row = runs[run], out[run]
         n = very_low = low = tight = high = very_high = 0
-        for g in glucose:
+        for i in range(len(glucose)):
+            g = glucose[i]
             n += g == g
             very_low += g < VERY_LOW
             low += g < LOW

@@ -7,7 +7,8 @@ from cosim.arrays import Floats, Integers
 from cosim.errors import InputError
 from cosim.master.traces import Traces
 from cosim.outcomes.failures import limit_crossed_mg_dl, samples_lived
-from cosim.outcomes.kernel import MEASURES, RISK_SCALE, measure, total_and_count
+from cosim.outcomes.kernel import MEASURES, RISK_SCALE, by_run, measure, total_and_count
+from cosim.outcomes.percentiles import fill_percentiles
 from cosim.outcomes.ranges import cvga_zone, uncapped_gri
 from cosim.outcomes.scoring import AMOUNTS, WHOLE_RUN, Scoring
 
@@ -81,18 +82,9 @@ def _glucose_measures(
     width = max(8, _BLOCK_SAMPLES // n_samples)
     for first in range(0, n_runs, width):
         runs = slice(first, first + width)
-        block = np.array(glucose[:, runs].T, dtype=np.float64, order="C")
-        for run in np.flatnonzero(lived[runs] < n_samples):
-            block[run, lived[first + run] :] = limit_mg_dl[first + run]
+        block = by_run(glucose, first, lived[runs], limit_mg_dl[runs])
         measure(block, interval_min, RISK_SCALE, out[runs])
-
-        block.sort(axis=1)  # Gaps go last.
-        rank = np.maximum(out[runs, :1] - 1, 0) * shares
-        below, above = (
-            np.take_along_axis(block, whole(rank).astype(np.intp), axis=1)
-            for whole in (np.floor, np.ceil)
-        )
-        percentiles[runs] = below + (rank % 1) * (above - below)
+        fill_percentiles(block, shares, percentiles[runs])
     return dict(zip((*MEASURES, *_PERCENTILES), (*out.T, *percentiles.T), strict=True))
 
 

@@ -1,7 +1,7 @@
 """Dexcom Clarity's export, in any language: a row per event, with undated settings on top."""
 
 from cosim.files.grid import Grid
-from cosim.files.tables import rows_below
+from cosim.files.tables import column_key, rows_below
 from cosim.records.layout import CARBS, LONG_ACTING, UNIT, Column, Layout, find_column
 
 
@@ -22,12 +22,12 @@ def clarity_layout(grid: Grid) -> Layout | None:
 
 def _layout(grid: Grid, line: int, header: list[str], time: int, kind: int, glucose: int) -> Layout:
     body = rows_below(grid, line, header)
-    kinds = body[kind].str.upper().str.rstrip(".")
+    kinds = body[kind].map({text: column_key(text) for text in body[kind].unique()})
     # Alerts and calibrations fill the glucose column too. Where EGV is translated, it is the
     # commonest kind of dated row.
     measured = kinds[(body[time] != "") & (body[glucose] != "")]
-    measured = measured[~measured.str.contains("[CK]ALIBR|TALONN")]
-    reading = "EGV" if measured.empty or (kinds == "EGV").any() else measured.mode()[0]
+    measured = measured[~measured.str.contains("[ck]alibr|talonn")]
+    reading = "egv" if measured.empty or (kinds == "egv").any() else measured.mode()[0]
 
     amounts: dict[str, Column] = {}
     if (insulin := find_column(header, "insul")) is not None:

@@ -16,6 +16,7 @@ Days = NDArray[np.datetime64]
 
 _NUMERIC = re.compile(r"(\d{1,4})(?:[-/. 年]) ?(\d{1,2})[-/. 月] ?(\d{1,4})[.日]?")
 _FIELDS = {"day-first": (2, 1, 0), "month-first": (2, 0, 1), "year-first": (0, 1, 2)}
+SPREADSHEET_EPOCH_DAYS = 25569  # From 30 December 1899 to 1970.
 _NIGHT_GAP_S = 6 * 3600
 
 
@@ -54,6 +55,10 @@ def _nights_through(days: Days, first_s: Floats, last_s: Floats) -> int:
 
 def _date(text: str, order: DateOrder) -> datetime.date | None:
     try:
+        if re.fullmatch(r"\d{5}(\.0*)?", text):
+            return datetime.date(1970, 1, 1) + datetime.timedelta(
+                float(text) - SPREADSHEET_EPOCH_DAYS
+            )
         if not (match := _NUMERIC.fullmatch(text)):
             return _worded_date(text)
         parts = match.groups()

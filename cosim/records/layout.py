@@ -29,6 +29,12 @@ _OUT_OF_RANGE_MG_DL = {
     "lo|low|niedrig|bas|basse|bajo|baja|basso|laag|låg|lågt|lav|baixo|niski|matala": 39.0,
     "hi|high|hoch|haut|haute|élevée?|alto|alta|hoog|hög|högt|høj|høy|wysoki|korkea": 401.0,
 }
+_AMOUNT_UNITS = {
+    "carbs_g": r" ?g$",
+    "bolus_u": r" ?[uU]$",
+    "long_acting_u": r" ?[uU]$",
+    "basal_u_h": r" ?[uU]/hr?$",
+}
 _PLAUSIBLE_MG_DL = (10, 1000)
 _MMOL_L_BELOW = 35  # No record has a median between 35 mmol/L and 35 mg/dL.
 
@@ -59,13 +65,15 @@ def build_record(grid: Grid, layout: Layout, clock: Clock) -> Record:
     glucose_name, cells = layout.glucose
     cells = cells.str.lower()
     stated = re.search(UNIT, column_key(glucose_name) + column_key(" ".join(cells.head(20))))
-    cells = cells.str.replace(r"\s*(mg/dl|mmol/l)$", "", regex=True)
+    cells = cells.str.replace(r" ?(mg/dl|mmol/l)$", "", regex=True)
     beyond_range = np.full(len(cells), np.nan)
     for words, value_mg_dl in _OUT_OF_RANGE_MG_DL.items():
         beyond_range[cells.str.fullmatch(f"(?:{words})\\.?").to_numpy(dtype=bool)] = value_mg_dl
 
-    columns = {"glucose": (glucose_name, cells.where(np.isnan(beyond_range), "")), **layout.amounts}
-    numbers = parse_numbers(grid, pd.concat([c.rename(n) for n, c in columns.values()], axis=1))
+    columns = {"glucose": cells.where(np.isnan(beyond_range), "").rename(glucose_name)}
+    for key, (name, amounts) in layout.amounts.items():
+        columns[key] = amounts.str.replace(_AMOUNT_UNITS[key], "", regex=True).rename(name)
+    numbers = parse_numbers(grid, pd.concat(columns.values(), axis=1))
     values = dict(zip(columns, numbers.to_numpy().T, strict=True))
     for key, (name, _) in layout.amounts.items():
         if (negative := values[key] < 0).any():

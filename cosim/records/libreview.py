@@ -32,7 +32,9 @@ def libreview_layout(grid: Grid) -> Layout | None:
         if not {"time", "kind", "glucose"} <= found.keys():
             translated = find_column(header, UNIT) == 4 and find_column(header[5:6], UNIT) == 0
             found = {k: i for k, (_, i) in _COLUMNS.items() if translated and i < len(header)}
-        if found and rows_below(grid, line, header)[found["kind"]].head(9).str.match(r"\d").any():
+            if found and not grid.cells.loc[line + 1 :, 3].head(9).str.fullmatch(r"\d(.0)?").any():
+                found = {}
+        if found:
             return _layout(grid, line, header, found, titles)
         titles += " ".join(header)
     return None

@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import get_args
 
 from cosim.errors import InputError, suggest
-from cosim.files.grid import LIMIT_MB, parse_grid
+from cosim.files.grid import LIMIT_MB, Grid, parse_grid
 from cosim.files.settings import parse_document
 from cosim.files.text import decode, read_bytes
 from cosim.records.clarity import clarity_layout
-from cosim.records.layout import build_record
+from cosim.records.layout import Layout, build_record
 from cosim.records.libreview import libreview_layout
 from cosim.records.nightscout import read_nightscout
 from cosim.records.plain import plain_layout
@@ -38,8 +38,8 @@ def read_record(
         document = parse_document(decode(content, path), path, is_json=True)
         record = read_nightscout(document, path, clock)
     else:
-        grid = parse_grid(content, path)
-        if not (layout := clarity_layout(grid) or libreview_layout(grid) or plain_layout(grid)):
+        grid = parse_grid(content, path, _layout)
+        if not (layout := _layout(grid)):
             raise InputError(
                 f"{path} is not an export from Dexcom Clarity, LibreView or Nightscout, and has no "
                 "columns of time and glucose. Name them 'time' and 'glucose'."
@@ -53,3 +53,7 @@ def read_record(
             f"{LONGEST_YEARS} years. Remove readings with a wrong date, or split it."
         )
     return record
+
+
+def _layout(grid: Grid) -> Layout | None:
+    return clarity_layout(grid) or libreview_layout(grid) or plain_layout(grid)

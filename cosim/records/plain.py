@@ -121,7 +121,7 @@ def _time_column(
         return next((i for i in times if body[i].head(20).str.match(pattern).any()), None)
 
     stamp = first(r".*\d.*\d.?(T|\s+|\sat\s)\d\d?[:.]\d\d")
-    date, clock = first(r"\w+[-/. ] ?\w+[-/., ] ?\d+"), first(r"\d\d?:\d\d")
+    date, clock = first(r"\w+\W ?\w+\W ?\d+|\d{5}(\.0*)?$|\d{8}$"), first(r"\d\d?:\d\d")
     if date is not None and clock is not None:
         days = body[date].str.replace(r"[T ]\d\d?:\d\d.*", "", regex=True)
         return (f"{header[date]}, {header[clock]}", days + " " + body[clock]), []

@@ -13,7 +13,7 @@ from cosim.arrays import Floats
 from cosim.errors import InputError
 from cosim.files.grid import Grid
 from cosim.files.numbers import parse_numbers
-from cosim.records.dates import Days, possible_orders, readings_of
+from cosim.records.dates import SPREADSHEET_EPOCH_DAYS, Days, possible_orders, readings_of
 from cosim.records.record import Clock
 
 _STAMP = (
@@ -21,7 +21,6 @@ _STAMP = (
     r"(?P<hour>\d\d?)[:.](?P<minute>\d\d)(?:[:.](?P<second>\d\d(?:\.\d+)?))?[\s\x{a0}\x{202f}]*"
     r"(?:(?P<half>[ap])\.?[\s\x{a0}]?m\.?)? ?(?P<zone>Z|UTC|GMT|(?:UTC|GMT)?[+-]\d\d(?::?\d\d)?)?)?$"
 )
-_SPREADSHEET_EPOCH_DAYS = 25569  # From 30 December 1899 to 1970.
 LATEST_S = 7.3e9  # The year 2200.
 IN_UTC = "Times are in UTC. Give --timezone for the local time of day."
 
@@ -70,15 +69,14 @@ def parse_times(
             raise grid.error(cells.index[row], column, f"{cells.iloc[row]!r:.40} {problem}")
 
     not_a_time = "is not a date and time. Write it like 2024-03-04 07:30."
-    if cells.head(20).str.fullmatch(r"[\d.,eE+]+").all() and cells.iloc[0].count(".") < 2:
+    if is_numeric(cells):
         numbers = parse_numbers(grid, cells.to_frame(column))[column].to_numpy()
-        is_serial = np.nanmedian(numbers) < 1e5
-        seconds = (numbers - _SPREADSHEET_EPOCH_DAYS) * 86400 if is_serial else epoch_s(numbers)
-        refuse(~((seconds > 3e8) & (seconds < LATEST_S)), not_a_time)
         zeros = np.zeros(len(cells))
-        return (
-            Times(seconds.round(), zeros) if is_serial else in_zone(seconds, zeros, clock.timezone)
-        )
+        if not (numbers < 1e5).any():
+            refuse(~((epoch_s(numbers) > 3e8) & (epoch_s(numbers) < LATEST_S)), not_a_time)
+            return in_zone(epoch_s(numbers), zeros, clock.timezone)
+        refuse(~((numbers > 1e4) & (numbers < 1e5)) | (numbers % 1 == 0).all(), not_a_time)
+        return Times(((numbers - SPREADSHEET_EPOCH_DAYS) * 86400).round(), zeros)
 
     fields = pc.extract_regex(pa.array(cells, pa.large_string()), _STAMP)
     parts = {
@@ -118,6 +116,11 @@ def parse_times(
         return Times(local_s, np.zeros(len(cells)))
     refuse(np.isnan(offset_s), "has no time zone, though other rows do. Add it.")
     return in_zone(local_s - offset_s, offset_s, clock.timezone)
+
+
+def is_numeric(cells: "pd.Series[str]") -> bool:
+    """Tell Unix times and a spreadsheet's day numbers from written dates."""
+    return bool(cells.head(20).str.fullmatch(r"\d+([.,]\d*)?([eE]\+?\d+)?").any())
 
 
 def epoch_s(numbers: Floats) -> Floats:

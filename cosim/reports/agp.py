@@ -51,11 +51,7 @@ def report_record(record: Record, out: Path | str, unit: str | None = None) -> p
 
     first, last = record.glucose_mg_dl.index.min(), record.glucose_mg_dl.index.max()
     n_dates = (last.normalize() - first.normalize()).days + 1
-    subtitle = (
-        f"{first.day} {first:%b %Y} to {last.day} {last:%b %Y} · {record.source} · "
-        f"{page.counted(row['readings'], 'reading')} over {page.counted(round(row['days'], 1), 'day')}"
-        f" · sensor active {row['coverage']:.1f}%"
-    )
+    subtitle = f"{first.day} {first:%b %Y} to {last.day} {last:%b %Y} · {record.source}"
     blocks = [
         _sufficiency(row, n_dates),
         _statistics(row, shown),
@@ -95,7 +91,8 @@ def _statistics(row: Mapping[str, Any], unit: Unit) -> Markup:
     events = [[known[name].label, f"{row[name]:,}"] for name in (*counts, "very_high_events")]
     return page.section(
         "Time in ranges and glucose metrics",
-        "",
+        f"{page.counted(row['readings'], 'reading')} over {page.counted(row['days'], 'day')}; the "
+        f"sensor was active {row['coverage']:.1f}% of that time. Gaps count in no range.",
         range_bars([("This record", row)], _WIDTH),
         range_legend(unit),
         page.columns(
@@ -142,11 +139,11 @@ def _daily_profiles(record: Record, sampled: Sampled, unit: Unit) -> Markup:
     days = np.arange(max(day_of.min(), day_of.max() - _N_DAILY_PROFILES + 1), day_of.max() + 1)
     top = glucose_top_mg_dl(np.nanmax(glucose[day_of >= days[0]]))
     x = Axis(0, 7 * 1440, dict.fromkeys(range(0, 8 * 1440, 1440), ""))
-    y = Axis(0, 1.2 * top, {level: unit.show(level) for level in (LOW, HIGH)})
+    y = Axis(-0.1 * top, 1.2 * top, {level: unit.show(level) for level in (LOW, HIGH)})
 
     charts = []
     for week in (days[i : i + 7] for i in range(0, len(days), 7)):
-        chart = Chart(x, y, "Daily profiles", size=(_WIDTH, 104), margins=(2, 16, 6, 40))
+        chart = Chart(x, y, "Daily profiles", size=(_WIDTH, 116), margins=(2, 16, 6, 40))
         chart.box((0, len(week) * 1440), (LOW, HIGH), IN_RANGE_COLOR, 0.1)
         shown = (day_of >= week[0]) & (day_of <= week[-1])
         minutes, values = sampled.clock_s[shown] / 60 - week[0] * 1440, glucose[shown]
@@ -156,7 +153,7 @@ def _daily_profiles(record: Record, sampled: Sampled, unit: Unit) -> Markup:
         for i, day in enumerate(week):
             date = pd.Timestamp(int(day), unit="D")
             chart.text(i * 1440, y.high, f"{date:%a} {date.day} {date:%b}", INK, "start", (5, 8))
-            chart.text((i + 0.5) * 1440, 0, _day_totals(record, date), MUTED, shift=(0, -4))
+            chart.text((i + 0.5) * 1440, y.low, _day_totals(record, date), MUTED, shift=(0, -4))
         charts.append(chart)
     has_totals = len(record.carbs_g) + len(record.bolus_u) + len(record.long_acting_u)
     return page.section(

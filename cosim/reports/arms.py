@@ -27,7 +27,7 @@ class Arm:
 
 
 def split_arms(outcomes: pd.DataFrame, digest: Digest, only_model: str) -> list[Arm]:
-    """Return the arms by model, in their order of appearance. `only_model` is for no such column."""
+    """Return the arms in order of appearance. Without a `model` column all are `only_model`'s."""
     controllers = list(outcomes["controller"].unique())
     by_model = (
         outcomes.groupby("model", sort=False, observed=True)

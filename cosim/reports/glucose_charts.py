@@ -84,19 +84,19 @@ def dose_chart(
         x,
         Axis(len(lanes) or 1, 0),
         "Meals and doses",
-        size=(width, 30 * len(lanes) + 4),
+        size=(width, 34 * len(lanes) + 4),
         margins=(0, 16, 4, 40),
     )
     for lane, name in enumerate(lanes):
         values, color, floor = given[name], DOSE_COLORS[name], lane + 1
         unit = {"g": "g", "u": "U", "ug": "µg"}[name.rsplit("_", 1)[1]]
         if name == "basal_u":
-            steps = np.repeat(floor - 0.8 * values / values.max(), 2)
+            steps = np.repeat(floor - 0.55 * values / values.max(), 2)
             edges = np.column_stack((minutes, minutes + interval_min)).ravel()
             chart.band(edges, floor, steps, color, 0.55)
             unit = "U/h"
-            peak = f"peak {values.max() * 60 / interval_min:.3g}"
-            chart.text(x.high, lane + 0.25, peak, color, "end")
+            peak = f"up to {values.max() * 60 / interval_min:.3g}"
+            chart.text(x.high, lane + 0.24, peak, color, "end")
         else:
             _draw_doses(chart, minutes, values, floor, color, merge=name == "carbs_g")
         chart.text(x.low, lane + 0.7, unit, color, "end", (-7, 0))
@@ -111,7 +111,7 @@ def _draw_doses(
     if merge:  # A meal is eaten over several samples.
         starts = starts[np.diff(starts, prepend=-2) > 1]
     sizes = np.add.reduceat(values, starts)
-    tops = floor - 0.5 * sizes / sizes.max()
+    tops = floor - 0.52 * sizes / sizes.max()
     stems = np.column_stack((np.full(len(tops), floor), tops, np.full(len(tops), np.nan)))
     chart.line(np.repeat(minutes[starts], 3), stems.ravel(), color, 2.4)
     labelled: list[float] = []

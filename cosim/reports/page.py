@@ -89,7 +89,8 @@ def number(value: float, decimals: int = 1, *, signed: bool = False) -> str:
 
 
 def counted(n: float, noun: str) -> str:
-    return f"{n:,.{0 if n == round(n) else 1}f} {noun}{'' if n == 1 else 's'}"
+    digits = f"{n:,.2f}".rstrip("0").rstrip(".")
+    return f"{digits} {noun}{'' if digits == '1' else 's'}"
 
 
 @cache

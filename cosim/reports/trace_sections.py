@@ -90,12 +90,12 @@ def _run(run: WorstRun, digest: ArmDigest, top_mg_dl: float, color: str) -> Mark
     if run.failed and len(known := np.flatnonzero(~np.isnan(glucose))):
         chart.points(minutes[known[-1]], glucose[known[-1]], _FAILURE_COLOR, 9)
 
-    day = (run.first_minute + digest.start_minute_of_day) // 1440 + 1
+    day = int(np.median(minutes)) // 1440 + 1
     scores = f"{run.tir:.0f}% in range, {run.tbr70:.1f}% low"
     result = f"failed {'low' if run.failed < 0 else 'high'}" if run.failed else scores
     return page.figure(
         run.patient,
         chart,
         dose_chart(x, minutes, run.amounts, interval, width=340),
-        note=f"repeat {run.repeat}, from day {day}: {result}",
+        note=f"{result} · repeat {run.repeat}, day {day}",
     )

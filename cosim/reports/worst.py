@@ -8,11 +8,12 @@ import pandas as pd
 
 from cosim.arrays import Floats, Integers
 from cosim.master.traces import Traces
-from cosim.outcomes.ranges import HIGH, LOW, uncapped_gri
+from cosim.outcomes.ranges import uncapped_gri
 from cosim.outcomes.scoring import AMOUNTS, Scoring
 
 N_WORST = 3
 _SHOWN_MIN = 1440
+_NO_RISK_MG_DL = 112.5  # The centre of Kovatchev's scale.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,6 +79,6 @@ def worst_runs(
 
 
 def _worst_stretch(glucose: Floats, length: int) -> int:
-    """Return where to start so that the deepest excursion, by ratio, shows with its causes."""
-    excursion = np.nan_to_num(np.maximum(LOW / np.maximum(glucose, 1), glucose / HIGH))
-    return max(0, min(int(excursion.argmax()) - length * 2 // 3, len(glucose) - length))
+    """Return where to start so that the riskiest moment shows with its causes."""
+    risk = np.nan_to_num(np.abs(np.log(np.maximum(glucose, 1) / _NO_RISK_MG_DL)))
+    return max(0, min(int(risk.argmax()) - length * 2 // 3, len(glucose) - length))
