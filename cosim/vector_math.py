@@ -1,11 +1,13 @@
-"""Elementary functions for numba loops. A call into libm would stop a loop from vectorising."""
+"""Elementary functions for numbers or lanes. A call into libm would not be vectorised."""
 
 import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from numba import njit, types
-from numba.extending import intrinsic
+from numba import njit
+
+from cosim.lanes import reinterpret
+from cosim.lanes import select as select
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -32,24 +34,6 @@ def compiled(function: Function) -> Function:
     return njit(cache=True, **_OPTIONS)(function)
 
 
-def _select(_: Any, condition: Any, yes: Any, no: Any) -> Any:
-    signature = types.float64(types.boolean, types.float64, types.float64)
-    return signature, lambda context, builder, _, arguments: builder.select(*arguments)
-
-
-def _reinterpret(_: Any, value: Any) -> Any:
-    result = types.int64 if value == types.float64 else types.float64
-
-    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        return builder.bitcast(arguments[0], context.get_value_type(result))
-
-    return result(value), generate
-
-
-select: Callable[[Any, float, float], float] = intrinsic(_select)  # An `if` with no branch.
-_bits: Callable[[float], int] = intrinsic(_reinterpret)
-_from_bits: Callable[[int], float] = intrinsic(_reinterpret)
-
 _LN2 = math.log(2.0)
 _ROUNDER = 1.5 * 2.0**52  # Adding it leaves the nearest integer in the low bits.
 _HALF_ROOT_BITS = 0x3FE6A09E667F3BCD  # Of the square root of one half.
@@ -63,8 +47,8 @@ _TANH_BELOW = (1.0, 0.4671363186251044, 2.587377775986e-2, 3.284298228958304e-4,
 
 @inlined
 def _polynomial(x: float, coefficients: tuple[float, ...]) -> float:
-    total = coefficients[len(coefficients) - 1]
-    for k in range(len(coefficients) - 2, -1, -1):
+    total = coefficients[len(coefficients) - 1] * x + coefficients[len(coefficients) - 2]
+    for k in range(len(coefficients) - 3, -1, -1):
         total = total * x + coefficients[k]
     return total
 
@@ -72,8 +56,8 @@ def _polynomial(x: float, coefficients: tuple[float, ...]) -> float:
 @inlined
 def clip(x: float, low: float, high: float) -> float:
     """NaN stays NaN."""
-    x = select(x < low, low, x)
-    return select(x > high, high, x)
+    raised = select(x < low, low, x)
+    return select(raised > high, high, raised)
 
 
 @inlined
@@ -88,17 +72,17 @@ def exp(x: float) -> float:
     """Within a relative 1e-11, from 1e-300 to 1e300. Beyond, it gives 0 and infinity."""
     shifted = x * (1 / _LN2) + _ROUNDER
     rest = x - (shifted - _ROUNDER) * _LN2
-    result = _polynomial(rest, _EXP_SERIES) * _from_bits((_bits(shifted) + 1023) << 52)
+    result = _polynomial(rest, _EXP_SERIES) * reinterpret((reinterpret(shifted) + 1023) << 52)
     return select(x < -700.0, 0.0, select(x > 700.0, math.inf, result))
 
 
 @inlined
 def log(x: float) -> float:
     """Within 1e-11 for normal numbers."""
-    exponent = (_bits(x) - _HALF_ROOT_BITS) >> 52
-    mantissa = _from_bits(_bits(x) - (exponent << 52))
+    exponent = (reinterpret(x) - _HALF_ROOT_BITS) >> 52
+    mantissa = reinterpret(reinterpret(x) - (exponent << 52))
     ratio = (mantissa - 1.0) / (mantissa + 1.0)
-    whole = _from_bits(_bits(_ROUNDER) + exponent) - _ROUNDER
+    whole = reinterpret(reinterpret(_ROUNDER) + exponent) - _ROUNDER
     result = whole * _LN2 + ratio * _polynomial(ratio * ratio, _ATANH_SERIES)
     return select(x > 0.0, select(x < math.inf, result, x), select(x == 0.0, -math.inf, math.nan))
 

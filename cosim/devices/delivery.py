@@ -28,7 +28,7 @@ class Delivery:
         steps, limits = zip(basal, bolus, long_acting, (0, _GLUCAGON_LIMIT_UG), strict=True)
         details = (True, pump.pulse_u, pump.reservoir_u or math.inf, 0) if pump else (0,) * 4
         self._settings = np.array([steps, limits, details], dtype=float)
-        self._state = np.zeros((3, slots))
+        self._state, self._no_faults = np.zeros((3, slots)), np.empty((0, slots))
 
     def reset(self, which: Mask) -> None:
         self._state[:, which] = 0
@@ -41,7 +41,7 @@ class Delivery:
         self, request: Floats, active: Mask, faults: Floats | None, inputs: Floats, sample: Floats
     ) -> None:
         """Write the coming minutes' doses to `inputs`, and their totals to `sample`."""
-        levels = self._state[:0] if faults is None else faults
+        levels = self._no_faults if faults is None else faults
         _deliver(self._settings, self._state, request, active, levels, inputs, sample)
 
 
@@ -58,11 +58,20 @@ def quantise(request: float, step: float, limit: float) -> float:
 def _screen(settings: Floats, request: Floats, active: Mask) -> int:
     flags = 0
     for kind in range(len(request)):
-        asked = refused = 0
+        amounts, asked, refused = request[kind], 0, 0
+        if kind == BOLUS or (kind == BASAL and settings[_PUMP, _HAS_PUMP]):
+            for slot in range(len(active)):
+                refused += 1 - ((amounts[slot] >= 0) & (amounts[slot] < math.inf))
+        else:
+            for slot in range(len(active)):
+                refused += amounts[slot] != 0
+        if not refused:  # The usual case, which needs no look at who is active.
+            continue
+        refused = 0
         for slot in range(len(active)):
-            amount = request[kind, slot]
-            asked += active[slot] & (amount > 0)
-            refused += active[slot] & (not (amount >= 0) & (amount < math.inf))
+            amount = select(active[slot], amounts[slot], 0.0)
+            asked += amount > 0
+            refused += 1 - ((amount >= 0) & (amount < math.inf))
         flags |= (asked > 0 and kind >= LONG_ACTING) << kind | (refused > 0) * REFUSED
         flags |= (asked > 0 and kind == BASAL and not settings[_PUMP, _HAS_PUMP]) * NO_PUMP
     return flags

@@ -16,7 +16,7 @@ from cosim.vector_math import called, clip, compiled, exp, inlined, select
 # Rows of the state: the error model, the noise process, and its value at the nodes around now.
 _A0, _A1, _A2, _OFFSET, _FIRST, _SECOND, _SIGMA = range(7)
 _NEWEST, _OLDER, _BEHIND, _AHEAD, _BEHIND_MINUTE, _INSERTED_MINUTE, _READ_MINUTE = range(7, 14)
-_LAST_VALUE, _READING, _DRAW, _ROWS = range(14, 18)
+_LAST_VALUE, _READING, _DRAW, _DUE, _ROWS = range(14, 19)
 _MODEL_SIZE = 7
 # The settings follow the average error model.
 _SOURCE, _INTERVAL, _PERIOD, _RELATIVE, _SKEWED, _VARIES, _LIFE, _GRAIN, _LOW, _HIGH = range(7, 17)
@@ -55,6 +55,7 @@ class Sensing:
         )
         self._state = np.zeros((_ROWS, slots))
         self._keys = np.zeros((2, slots), dtype=np.uint64)
+        self._no_faults = np.empty((0, slots))
         self.reading_mg_dl = self._state[_READING]
 
     def reset(self, which: Mask, keys: Keys) -> None:
@@ -62,7 +63,7 @@ class Sensing:
 
     def read(self, minute: Integers, glucose_mg_dl: Floats, faults: Floats | None) -> None:
         """Take the readings that are due. `faults` are the agenda's levels, if it has faults."""
-        levels = self._state[:0] if faults is None else faults
+        levels = self._no_faults if faults is None else faults
         _read(self._settings, self._state, self._keys, minute, glucose_mg_dl, levels)
 
 
@@ -110,7 +111,7 @@ def _begin(settings: Floats, state: Floats, streams: Keys, which: Mask, keys: Ke
 def _advance_noise(settings: Floats, state: Floats, streams: Keys, minute: Integers) -> int:
     """Move on one node wherever `minute` has reached the one ahead. Return how many still lag."""
     period, slots, lagging = settings[_PERIOD], len(minute), 0
-    newest, older, draws = state[_NEWEST], state[_OLDER], state[_DRAW]
+    newest, older, draws, is_due = state[_NEWEST], state[_OLDER], state[_DRAW], state[_DUE]
     behind, ahead, behind_minute = state[_BEHIND], state[_AHEAD], state[_BEHIND_MINUTE]
     for slot in range(slots):
         draws[slot] = normal(streams[0, slot], np.int32(behind_minute[slot] + period))
@@ -118,14 +119,18 @@ def _advance_noise(settings: Floats, state: Floats, streams: Keys, minute: Integ
         draws[slot] *= state[_SIGMA, slot]
         draws[slot] += state[_FIRST, slot] * newest[slot] + state[_SECOND, slot] * older[slot]
     for slot in range(slots):
-        now = float(np.int32(minute[slot]))
-        if now >= behind_minute[slot] + period:
-            older[slot], newest[slot] = newest[slot], draws[slot]
-            behind[slot], ahead[slot] = ahead[slot], draws[slot]
-            if settings[_SKEWED]:
-                ahead[slot] = skew(draws[slot])
-            behind_minute[slot] += period
-            lagging += now >= behind_minute[slot] + period
+        is_due[slot] = float(np.int32(minute[slot])) >= behind_minute[slot] + period
+    for slot in range(slots):
+        older[slot] = select(is_due[slot] > 0, newest[slot], older[slot])
+        newest[slot] = select(is_due[slot] > 0, draws[slot], newest[slot])
+    for slot in range(slots if settings[_SKEWED] else 0):
+        draws[slot] = skew(draws[slot])
+    for slot in range(slots):
+        behind[slot] = select(is_due[slot] > 0, ahead[slot], behind[slot])
+        ahead[slot] = select(is_due[slot] > 0, draws[slot], ahead[slot])
+    for slot in range(slots):
+        behind_minute[slot] += period * is_due[slot]
+        lagging += float(np.int32(minute[slot])) >= behind_minute[slot] + period
     return lagging
 
 
@@ -138,8 +143,10 @@ def _read(
     glucose_mg_dl: Floats,
     levels: Floats,
 ) -> None:
-    slots, life_min = len(minute), settings[_LIFE]
+    slots, life_min, worn_out = len(minute), settings[_LIFE], 0
     for slot in range(slots):
+        worn_out += float(np.int32(minute[slot])) >= state[_INSERTED_MINUTE, slot] + life_min
+    for slot in range(slots if worn_out else 0):
         if minute[slot] >= state[_INSERTED_MINUTE, slot] + life_min:
             state[_INSERTED_MINUTE, slot] += life_min
             key = branch(streams[1, slot], int(state[_INSERTED_MINUTE, slot]))
@@ -178,9 +185,9 @@ def _read(
         settings[_HIGH],
         settings[_INTERVAL],
     )
-    reading, read_minute = state[_READING], state[_READ_MINUTE]
+    reading, read_minute, per_grain = state[_READING], state[_READ_MINUTE], 1 / grain
     for slot in range(slots):
-        rounded = select(grain > 0, grain * np.floor(value[slot] * (1 / grain) + 0.5), value[slot])
+        rounded = select(grain > 0, grain * np.floor(value[slot] * per_grain + 0.5), value[slot])
         is_due = float(np.int32(minute[slot])) >= read_minute[slot]
         reading[slot] = select(is_due, clip(rounded, low, high), reading[slot])
         read_minute[slot] += select(is_due, interval, 0.0)

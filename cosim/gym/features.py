@@ -82,20 +82,26 @@ def _observe(
         older = select(is_first, _BEFORE_ANY_READING_MG_DL, held[slot])
         held[slot] = select(math.isnan(reading[slot]), older, reading[slot])
     for slot in range(slots):
-        values[_MISSED, slot] = select(math.isnan(reading[slot]), 1.0, 0.0)
         previous[slot], read_minute[slot] = reading[slot], minute[slot]
-    for slot in range(slots):
-        values[_CARBS, slot] = seen[rows.ANNOUNCED, slot]
-        values[_INSULIN, slot] = seen[rows.BASAL, slot] + seen[rows.BOLUS, slot]
-    for slot in range(slots):
-        values[_LONG_ACTING, slot] = seen[rows.LONG_ACTING, slot]
-        values[_GLUCAGON, slot] = seen[rows.GLUCAGON, slot]
-    for slot in range(slots):
-        values[_CLOCK, slot] = np.uint32(minute[slot] + start) % np.uint32(DAY_MIN)
 
     observation = np.empty((slots, len(chosen)), dtype=np.float32)
     for column in range(len(chosen)):
-        source, low, high = values[chosen[column]], bounds[column, 0], bounds[column, 1]
+        feature, low, high = chosen[column], bounds[column, 0], bounds[column, 1]
+        source = values[feature]
+        if feature == _MISSED:
+            for slot in range(slots):
+                source[slot] = select(math.isnan(reading[slot]), 1.0, 0.0)
+        elif feature == _INSULIN:
+            for slot in range(slots):
+                source[slot] = seen[rows.BASAL, slot] + seen[rows.BOLUS, slot]
+        elif feature == _CLOCK:
+            for slot in range(slots):
+                clock = float(np.int32(minute[slot] + start))
+                source[slot] = clock - DAY_MIN * np.floor((clock + 0.5) * (1 / DAY_MIN))
+        elif feature == _CARBS:
+            source = seen[rows.ANNOUNCED]
+        elif feature in (_LONG_ACTING, _GLUCAGON):
+            source = seen[rows.LONG_ACTING + feature - _LONG_ACTING]
         for slot in range(slots):
             observation[slot, column] = clip(source[slot], low, high)
     return observation

@@ -16,6 +16,7 @@ from cosim.gym.rewards import REWARDS, RewardFunction
 from cosim.master.master import Master
 from cosim.master.setup import Setup, World
 from cosim.master.signals import Dose
+from cosim.vector_math import compiled
 
 MOST_SLOTS = 1_000_000
 _MOST_PATIENT_DAYS = 20_000_000  # Each slot's whole episode is drawn ahead.
@@ -77,6 +78,8 @@ class Task:
         highs = np.array([getattr(limits, name) for name in settings.actions], dtype=np.float32)
         self.action_space = Box(np.zeros_like(highs), highs)
         self._names, self._reward = settings.actions, settings.reward
+        self._rows = [self.master.request[Dose._fields.index(name)] for name in self._names]
+        self.ends = 0  # How many episodes the last step found at their end.
         self._shape = (len(patients), len(settings.actions))
         self._step_min, self._end_minute = world.step_min, world.n_steps * world.step_min
         self.plasma_mg_dl = self.master.engine.glucose_mg_dl[0]
@@ -84,9 +87,14 @@ class Task:
     def act(self, actions: Any) -> tuple[PerPatient, Mask, Mask]:
         """Step the active slots. Return rewards, terminations and truncations."""
         master = self.master
-        master.advance(Dose(**dict(zip(self._names, self._columns(actions), strict=True))))
-        terminated = master.failed != 0
-        truncated = (master.minute >= self._end_minute) & master.active
+        values = self._checked(actions)
+        for column, row in enumerate(self._rows):
+            row[:] = values[:, column]
+        master.advance()
+        terminated, truncated = np.empty(len(values), bool), np.empty(len(values), bool)
+        self.ends = _find_ends(
+            master.failed, master.minute, self._end_minute, terminated, truncated
+        )
         if not isinstance(self._reward, str):
             reward = np.empty(len(terminated))
             reward[:] = self._reward(self.plasma_mg_dl.copy(), master.observe())
@@ -97,14 +105,29 @@ class Task:
             reward += terminated * worst * (self._end_minute - master.minute) / self._step_min
         return reward, terminated, truncated
 
-    def _columns(self, actions: Any) -> NDArray[np.float64]:
+    def _checked(self, actions: Any) -> NDArray[Any]:
         try:
-            values = np.asarray(actions, dtype=np.float64)
-            if values.shape == self._shape or (values.ndim < 2 and 1 in self._shape):
-                return values.reshape(self._shape).T
+            values = np.asarray(actions)
+            if values.dtype.kind in "fiu":
+                if values.shape == self._shape:
+                    return values
+                if values.ndim < 2 and 1 in self._shape:
+                    return values.reshape(self._shape)
         except (TypeError, ValueError):
             pass
         raise InputError(
             f"Each of the {self._shape[0]} environments needs {self._shape[1]} numbers as its "
             f"action ({', '.join(self._names)}), but the actions are {actions!r:.80}."
         )
+
+
+@compiled
+def _find_ends(
+    failed: NDArray[np.int8], minute: Integers, end_minute: int, terminated: Mask, truncated: Mask
+) -> int:
+    ends = 0
+    for slot in range(len(failed)):
+        terminated[slot] = failed[slot] != 0
+        truncated[slot] = (minute[slot] >= end_minute) & (failed[slot] == 0)
+        ends += terminated[slot] | truncated[slot]
+    return ends

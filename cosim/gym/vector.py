@@ -102,8 +102,7 @@ class GlucoseVectorEnv(VectorEnv[Observations, Any, Any]):
             reward[waiting], terminated[waiting], truncated[waiting] = 0.0, False, False
         observation, info = self._observe()
 
-        ended = terminated | truncated
-        if np.count_nonzero(ended):
+        if self._task.ends and (ended := terminated | truncated).any():
             self._ended = ended
             self.master.active[ended] = False
             if self._mode is AutoresetMode.SAME_STEP:

@@ -38,6 +38,7 @@ class Master:
     - `failed`: -1 or 1 once plasma glucose has left 10 to 600 mg/dL on that side, else 0.
     - `samples`: the last step, with the shape (sample, signal, slot).
     - `seen`: what the devices know of it.
+    - `request`: the last dose, with the shape (field, slot).
 
     `scenarios`, if given, holds one for each slot. They share the world's start and parameters.
     """
@@ -65,7 +66,7 @@ class Master:
         self._delivery = Delivery(pump, setup.pen, setup.long_acting_pen, slots)
         self._sensing = Sensing(setup.sensor, slots)
         self._inputs = inputs_at_rest(world.interval_min, slots)
-        self._request = np.zeros((len(Dose._fields), slots))
+        self.request = np.zeros((len(Dose._fields), slots))
         self._allowed_doses = 0
 
         per_step = world.step_min // world.interval_min
@@ -114,11 +115,15 @@ class Master:
         self.advance(dose)
         return self.observe()
 
-    def advance(self, dose: Dose) -> None:
-        """Give the dose and move on one step. A refused dose changes nothing."""
-        request, active, minute, inputs = self._request, self.active, self.minute, self._inputs
+    def advance(self, dose: Dose | None = None) -> None:
+        """Give the dose, or what `request` holds, and move on one step.
+
+        A refused dose changes nothing.
+        """
+        request, active, minute, inputs = self.request, self.active, self.minute, self._inputs
         try:
-            request[0], request[1], request[2], request[3] = dose
+            if dose is not None:
+                request[0], request[1], request[2], request[3] = dose
         except (TypeError, ValueError) as error:
             raise InputError(
                 f"Each part of a dose must be a number, or {len(active)} of them: {error}."
@@ -156,11 +161,11 @@ class Master:
 
     def _admit(self, flags: int) -> None:
         if flags & delivery.REFUSED:
-            is_bad = ~((self._request >= 0) & np.isfinite(self._request)) & self.active
+            is_bad = ~((self.request >= 0) & np.isfinite(self.request)) & self.active
             kind, slot = np.argwhere(is_bad)[0]
             raise InputError(
                 f"The dose for patient '{self.names[slot]}' at minute {self.minute[slot]} has "
-                f"{Dose._fields[kind]} = {self._request[kind, slot]:g}. "
+                f"{Dose._fields[kind]} = {self.request[kind, slot]:g}. "
                 "A dose must be a finite number, 0 or more."
             )
         if flags & delivery.NO_PUMP:

@@ -43,12 +43,13 @@ class Agenda:
         self._spans = np.broadcast_to(np.array(spans, dtype=np.int64), (slots, 3)).copy()
         self._habits = np.broadcast_to([_habits(s) for s in scenarios], (slots, 5)).T.copy()
         self._weight_kg = np.array(weight_kg, dtype=float)
-        self._days = minutes // DAY_MIN + 2  # An event of the day after may come early.
+        self._days = -(-minutes // DAY_MIN) + 1  # An event of the day after may come early.
         capacity = 1 + max(most_entries(table, self._days) for table in tables)
         self._codes = np.empty((slots, capacity), dtype=np.int64)
         self._amounts = np.empty((slots, capacity))
         self._clocks = np.zeros((3, slots), dtype=np.int64)
         self.ports = sorted({port for scenario in scenarios for port in scenario.ports})
+        self._drives_body = bool(self.ports)
         self.has_faults = any(scenario.faults for scenario in scenarios)
         self.levels = np.zeros((CHANNELS, slots))
 
@@ -67,7 +68,7 @@ class Agenda:
             self._clocks,
             self._habits,
             self.levels,
-            bool(self.ports),
+            self._drives_body,
             minute,
             active,
             inputs,
@@ -132,27 +133,35 @@ def _play(
         for slot in range(slots if drives_body else 0):
             _drive_body(slot, offset, levels, inputs)
 
+    # Most patients have nothing to do. Finding the others in a pass of its own vectorises.
+    is_busy = np.empty(slots, dtype=np.bool_)
     for slot in range(slots):
-        now = minute[slot]
-        is_low = sample[traces.PLASMA, slot] < habits[_RESCUE_MG_DL, slot]
-        is_due = clocks[_NEXT_MINUTE, slot] < now + minutes
-        if not ((is_low | is_due | (levels[STOMACH, slot] > 0.0)) & active[slot]):
+        is_busy[slot] = active[slot] & (
+            (sample[traces.PLASMA, slot] < habits[_RESCUE_MG_DL, slot])
+            | (clocks[_NEXT_MINUTE, slot] < minute[slot] + minutes)
+            | (levels[STOMACH, slot] > 0.0)
+        )
+    for slot in range(slots):
+        if not is_busy[slot]:
             continue
+        now, is_low = minute[slot], sample[traces.PLASMA, slot] < habits[_RESCUE_MG_DL, slot]
         if is_low and now >= clocks[_RESCUE_MINUTE, slot]:
             clocks[_RESCUE_MINUTE, slot] = now + int(habits[_RESCUE_WAIT_MIN, slot])
             levels[STOMACH, slot] += habits[_RESCUE_G, slot]
             levels[ANNOUNCED, slot] += habits[_RESCUE_G, slot] * habits[_RESCUE_ANNOUNCED, slot]
         for offset in range(minutes):
-            _catch_up(slot, now + offset, codes, amounts, clocks, levels)
+            if clocks[_NEXT_MINUTE, slot] <= now + offset:
+                _catch_up(slot, now + offset, codes, amounts, clocks, levels)
+                if levels[BOLUS, slot] > 0:
+                    inputs[interface.INSULIN, offset, slot] += levels[BOLUS, slot]
+                    sample[traces.BOLUS, slot] += levels[BOLUS, slot]
+                    sample[traces.KNOWN_BOLUS, slot] += levels[BOLUS, slot]
+                    levels[BOLUS, slot] = 0.0
             bite_g = levels[STOMACH, slot]
             if bite_g > habits[_EATING_G_MIN, slot] + _CRUMB_G:
                 bite_g = habits[_EATING_G_MIN, slot]
             levels[STOMACH, slot] -= bite_g
             inputs[interface.CARBS, offset, slot] = bite_g
             sample[traces.CARBS, slot] += bite_g
-            inputs[interface.INSULIN, offset, slot] += levels[BOLUS, slot]
-            sample[traces.BOLUS, slot] += levels[BOLUS, slot]
-            sample[traces.KNOWN_BOLUS, slot] += levels[BOLUS, slot]
-            levels[BOLUS, slot] = 0.0
             if drives_body:
                 _drive_body(slot, offset, levels, inputs)

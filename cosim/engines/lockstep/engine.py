@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from cosim.arrays import Floats, Mask, PerPatient
-from cosim.engines.lockstep.kernel import DIVERGED, FAULTS, FIRST_CHECK, LANES, MOST_SUBSTEPS
+from cosim.engines.lockstep.kernel import DIVERGED, FAULTS, FIRST_CHECK, MOST_SUBSTEPS, STRIDE_MIN
 from cosim.engines.lockstep.plan import Plan, equations_of, make_plan
-from cosim.engines.lockstep.stiffness import least_substeps
+from cosim.engines.lockstep.stiffness import stable_steps_per_min
 from cosim.engines.protocol import Patients
 from cosim.equations.expression import Node, evaluator
 from cosim.errors import InputError, SimulationError, suggest
+from cosim.lanes import LANES
 from cosim.models.interface import INPUTS, REQUIRED_INPUTS
 
 
@@ -35,6 +36,7 @@ class LockstepEngine:
         self._waiting = dict(self._starts)  # The states, while no kernel holds them.
         self._memory = self._start_memory = np.empty((0, 0, LANES))
         self._inputs: Floats | None = None
+        self._active: Mask | None = None
         self.glucose_mg_dl = self._start_glucose.copy()
 
     def reset(self, which: Mask) -> None:
@@ -66,10 +68,12 @@ class LockstepEngine:
     def advance(self, inputs: Floats, active: Mask) -> None:
         plan = self._plan or self._load_kernel()
         # The kernel follows bare pointers, so it must not see any other layout.
-        if inputs.shape[::2] != (len(INPUTS), len(self._names)) or len(active) != len(self._names):
-            raise ValueError(f"inputs has the shape {inputs.shape}, not (port, minute, slot)")
-        self._inputs = inputs = np.ascontiguousarray(inputs, dtype=np.float64)
-        active = np.ascontiguousarray(active, dtype=np.bool_)
+        if inputs is not self._inputs or active is not self._active:
+            slots = len(self._names)
+            if inputs.shape[::2] != (len(INPUTS), slots) or active.shape != (slots,):
+                raise ValueError(f"inputs has the shape {inputs.shape}, not (port, minute, slot)")
+            self._inputs = inputs = np.ascontiguousarray(inputs, dtype=np.float64)
+            self._active = active = np.ascontiguousarray(active, dtype=np.bool_)
         if fault := plan.kernel.advance(self._memory, inputs, active, self.glucose_mg_dl):
             slot, code = divmod(fault, FAULTS)
             cause = (
@@ -133,10 +137,14 @@ class LockstepEngine:
         kernel = plan.kernel
         starts = np.array([self._starts[state] for state in kernel.states])
         scales = np.abs(starts[: len(plan.nominals)]) + np.array(plan.nominals)[:, None]
+        steps_per_min = stable_steps_per_min(
+            plan.slopes_per_min, self._fixed | self._starts, scales
+        )
         rows = [
             *(self._waiting[state] for state in kernel.states),
             *self._rows(kernel.coefficients),
-            least_substeps(plan.slopes_per_min, self._fixed | self._starts, scales),
+            np.ceil(steps_per_min),
+            steps_per_min * STRIDE_MIN <= 1,
         ]
         self._memory, self._start_memory = _in_blocks(np.array(rows)), _in_blocks(starts)
         self._plan = plan

@@ -7,24 +7,23 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
 
 from filelock import FileLock
 from jinja2 import Environment, StrictUndefined, Template
 
-from cosim import vector_math
+from cosim import lanes, vector_math
 from cosim.arrays import Floats, Mask
-from cosim.engines.lockstep import pointers
 from cosim.engines.lockstep.reduction import Hoister
 from cosim.equations.expression import Node, in_order
 from cosim.files.atomic import write_text
 from cosim.paths import cache_dir
 
-LANES = 16
 MOST_SUBSTEPS = 4096
-TOLERANCE = 1e-3  # For each state's error estimate, relative to its size plus its nominal value.
+GROUP_MIN, STRIDE_MIN = 5, 5 / 3  # Up to five minutes of steady inputs are taken in three steps.
+TOLERANCE = 3e-3  # For each state's error estimate, relative to its size plus its nominal value.
 FAULTS, DIVERGED, FIRST_CHECK = 1 << 16, 1, 2
 
+_SLOW = ("divide", "sqrt", "tanh", "exp", "log", "power")
 _FORMATS = {
     "add": "{} + {}",
     "subtract": "{} - {}",
@@ -34,21 +33,22 @@ _FORMATS = {
     "less": "select({} < {}, 1.0, 0.0)",
     "less_equal": "select({} <= {}, 1.0, 0.0)",
     "equal": "select({} == {}, 1.0, 0.0)",
-    "and": "select(({} != 0) & ({} != 0), 1.0, 0.0)",
-    "or": "select(({} != 0) | ({} != 0), 1.0, 0.0)",
+    "and": "select({} == 0, 0.0, select({} == 0, 0.0, 1.0))",
+    "or": "select({} == 0, select({} == 0, 0.0, 1.0), 1.0)",
     "not": "select({} == 0, 1.0, 0.0)",
-    "if": "select({} != 0, {}, {})",
+    "if": "select({0} == 0, {2}, {1})",
     "min": "select({0} < {1}, {0}, {1})",
     "max": "select({0} > {1}, {0}, {1})",
     "abs": "abs({})",
     "power": "power({}, {})",
     "log10": "log({}) / math.log(10.0)",
-    "mod": "{} % {}",
-    "atan2": "math.atan2({}, {})",
+    "mod": "{0} - {1} * each_lane(np.floor, ({0} / {1},))",
+    "atan2": "each_lane(math.atan2, ({}, {}))",
     **{f: f + "({})" for f in ("exp", "log", "tanh")},
-    **{f: f"np.{f}({{}})" for f in ("sign", "floor", "ceil")},
+    "sign": "select({0} > 0, 1.0, select({0} < 0, -1.0, 0.0))",
+    **{f: f"each_lane(np.{f}, ({{}},))" for f in ("floor", "ceil")},
     **{
-        f: f"math.{f}({{}})"
+        f: f"each_lane(math.{f}, ({{}},))"
         for f in ("sqrt", "sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh")
     },
 }
@@ -56,17 +56,11 @@ _FORMATS = {
 
 @dataclass(frozen=True)
 class Kernel:
-    """A block of its memory has a row for each state, each coefficient, and the least substeps."""
+    """Its memory has a row for each state and coefficient, the least substeps, and the stride."""
 
     states: tuple[str, ...]
     coefficients: tuple[Node, ...]
     advance: Callable[[Floats, Floats, Mask, Floats], int]
-
-
-class _Code(NamedTuple):
-    rows: set[int]
-    lines: list[str]
-    results: list[str]
 
 
 def make_kernel(
@@ -86,15 +80,20 @@ def make_kernel(
     parts = {"slopes": slopes_per_min.values(), "updates": updates.values(), "outputs": outputs}
     trees = {part: [hoister.rewrite(node) for node in nodes] for part, nodes in parts.items()}
     rows = {name: row for row, name in enumerate([*states, *hoister.coefficients])}
+    leaves = {name: f"load(block, {row})" for name, row in rows.items()}
+    leaves |= {name: f"load(point, {rows[name]})" for name in slopes_per_min}
+    leaves |= {name: f"load(given, {row})" for row, name in enumerate(inputs)}
     source = _template().render(
-        **{part: _code(nodes, rows, inputs) for part, nodes in trees.items()},
+        **{part: _code(nodes, leaves) for part, nodes in trees.items()},
         updated_rows=[rows[state] for state in updates],
-        inputs=sorted((port, variable) for variable, port in inputs.items()),
+        ports=list(inputs.values()),
         least_row=len(rows),
         nominals=nominals,
-        lanes=LANES,
+        lanes=lanes.LANES,
         tolerance=TOLERANCE,
         most_substeps=MOST_SUBSTEPS,
+        group_min=GROUP_MIN,
+        stride_min=STRIDE_MIN,
         faults=FAULTS,
         diverged=DIVERGED,
         first_check=FIRST_CHECK,
@@ -103,26 +102,29 @@ def make_kernel(
     return Kernel(states, tuple(hoister.coefficients.values()), _compile(source))
 
 
-_SUPPORT = (vector_math, pointers)  # numba's cache does not notice a change in these.
+_SUPPORT = (vector_math, lanes)  # numba's cache does not notice a change in these.
 
 
-def _code(roots: Sequence[Node], rows: Mapping[str, int], inputs: Mapping[str, int]) -> _Code:
+def _code(roots: Sequence[Node], leaves: Mapping[str, str]) -> list[tuple[list[str], str]]:
+    """Return, for each root, the lines that it adds and the word that then holds its value."""
     # No text from the model reaches the source: only numbers, row numbers and known operations.
-    code = _Code(set(), [], [])
     words: dict[Node, str] = {}
-    for node in in_order(roots):
-        if node.name in inputs:
-            words[node] = f"u{inputs[node.name]}"
-        elif node.name:
-            code.rows.add(rows[node.name])
-            words[node] = f"r{rows[node.name]}"
-        elif not node.arguments:
-            words[node] = f"({node.value!r})".replace("inf", "math.inf").replace("nan", "math.nan")
-        else:
-            words[node] = f"v{len(code.lines)}"
-            value = _FORMATS[node.operation].format(*(words[a] for a in node.arguments))
-            code.lines.append(f"{words[node]} = {value}")
-    code.results.extend(words[root] for root in roots)
+    code = []
+    # Slow operations start early, spread between the roots, so that other work hides their delay.
+    slow = [node for node in in_order(roots) if node.operation in _SLOW]
+    for place, root in enumerate(roots):
+        lines = []
+        due = slow[: -(-(place + 1) * len(slow) * 3 // (2 * len(roots)))]
+        for node in in_order([*due, root], words.__contains__):
+            if node.name:
+                words[node] = leaves[node.name]
+            elif not node.arguments:
+                words[node] = f"({node.value!r})".replace("inf", "np.inf").replace("nan", "np.nan")
+            elif node not in words:
+                value = _FORMATS[node.operation].format(*(words[a] for a in node.arguments))
+                words[node] = f"v{len(words)}"
+                lines.append(f"{words[node]} = {value}")
+        code.append((lines, words[root]))
     return code
 
 

@@ -92,4 +92,7 @@ class Hoister:
                 base = node.arguments[0]
                 lower = apply("power", base, number(exponent.value - 1))
                 return self._split(apply("multiply", base, lower))
+            case "power", [_, (exponent, one)] if one is ONE and exponent.value % 1:
+                logarithm = apply("log", self._join(node.arguments[0]))  # Powers can share it.
+                return ONE, apply("exp", apply("multiply", exponent, logarithm))
         return ONE, apply(node.operation, *(self._join(a) for a in node.arguments))

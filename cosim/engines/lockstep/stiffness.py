@@ -1,4 +1,4 @@
-"""How many steps a minute each patient needs for the kernel to be stable."""
+"""How many steps a minute, not rounded, each patient needs for the kernel to be stable."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,12 +8,12 @@ import numpy as np
 from cosim.arrays import Floats, PerPatient
 from cosim.equations.expression import Node, evaluator
 
-_STABLE_RATE = 2.2  # Per step. The third-order method is stable up to 2.51.
+_STABLE_RATE = 2.4  # Per step. The third-order method is stable up to 2.51.
 _ROUNDS, _AVERAGED = 20, 6
 _NUDGE = 1e-7
 
 
-def least_substeps(
+def stable_steps_per_min(
     slopes_per_min: Mapping[str, Node], values: Mapping[str, Any], scales: Floats
 ) -> PerPatient:
     """Find the fastest mode at `values` by power iteration. `scales` is (states, patients)."""
@@ -34,4 +34,4 @@ def least_substeps(
             direction /= growths[-1]
         rate_per_min = np.prod(growths[-_AVERAGED:], axis=0) ** (1 / _AVERAGED)
     # Where no rate is found, as at a kink, the error control finds the step by itself.
-    return np.clip(np.ceil(np.nan_to_num(rate_per_min, posinf=0) / _STABLE_RATE), 1, 512)
+    return np.clip(np.nan_to_num(rate_per_min, posinf=0) / _STABLE_RATE, 1e-3, 512)

@@ -1,0 +1,212 @@
+"""A numba type for a row of numbers that every operator acts on at once.
+
+Loops over patients also vectorise, but LLVM then keeps too little in registers and waits on each
+division. With whole rows as values, several independent vector instructions are always in flight.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+LANES = 8
+_ELEMENTS = {
+    types.float64: ir.DoubleType(),
+    types.int64: ir.IntType(64),
+    types.bool_: ir.IntType(1),
+}
+_POINTER = types.CPointer(types.float64)
+_INDEX = ir.IntType(32)
+
+
+class Lanes(types.Type):  # type: ignore[misc]
+    def __init__(self, element: Any) -> None:
+        self.element = element
+        super().__init__(f"Lanes({element})")
+
+
+_FLOATS, _INTEGERS, _FLAGS = (Lanes(element) for element in _ELEMENTS)
+
+
+def _vector(kind: Lanes) -> Any:
+    return ir.VectorType(_ELEMENTS[kind.element], LANES)
+
+
+register_model(Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, _vector(kind)))
+
+
+def _spread(context: Any, builder: Any, value: Any, kind: Any, wanted: Any) -> Any:
+    """Return `value` as `wanted`, copying a single number into every lane if need be."""
+    if not isinstance(wanted, Lanes) or kind == wanted:
+        return context.cast(builder, value, kind, wanted)
+    blank = _vector(wanted)(None)
+    first = builder.insert_element(
+        blank, context.cast(builder, value, kind, wanted.element), _INDEX(0)
+    )
+    return builder.shuffle_vector(first, blank, ir.VectorType(_INDEX, LANES)(None))
+
+
+def _define(function: Any, kind: Lanes, result: Lanes, emit: Callable[..., Any]) -> None:
+    def infer(left: Any, right: Any) -> Any:
+        mixable = all(side == kind or isinstance(side, types.Number) for side in (left, right))
+        return result if mixable and kind in (left, right) else None
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        sides = zip(values, signature.args, strict=True)
+        return emit(builder, *(_spread(context, builder, *side, kind) for side in sides))
+
+    type_callable(function)(lambda _: infer)
+    for sides in ((kind, kind), (kind, types.Number), (types.Number, kind)):
+        lower_builtin(function, *sides)(generate)
+
+
+for _kind, _methods in (
+    (_FLOATS, {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}),
+    (_INTEGERS, {"add": "add", "sub": "sub", "lshift": "shl", "rshift": "ashr", "and_": "and_"}),
+    (_FLAGS, {"and_": "and_", "or_": "or_"}),
+):
+    for _name, _method in _methods.items():
+        _define(getattr(operator, _name), _kind, _kind, getattr(ir.IRBuilder, _method))
+_define(operator.lt, _INTEGERS, _FLAGS, lambda builder, *sides: builder.icmp_signed("<", *sides))
+for _name, _sign in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "=="}.items():
+    _define(
+        getattr(operator, _name),
+        _FLOATS,
+        _FLAGS,
+        lambda builder, left, right, sign=_sign: builder.fcmp_ordered(sign, left, right),
+    )
+
+
+def _call(builder: Any, name: str, result: Any, *values: Any) -> Any:
+    signature = ir.FunctionType(result, [value.type for value in values])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), values)
+
+
+for _function, _kind, _emit in (
+    (operator.neg, _FLOATS, ir.IRBuilder.fneg),
+    (operator.invert, _FLAGS, lambda builder, flags: builder.xor(flags, flags.type([1] * LANES))),
+    (abs, _FLOATS, lambda builder, row: _call(builder, f"llvm.fabs.v{LANES}f64", row.type, row)),
+):
+    type_callable(_function)(lambda _, kind=_kind: lambda value: kind if value == kind else None)
+    lower_builtin(_function, _kind)(
+        lambda _, builder, __, values, emit=_emit: emit(builder, *values)
+    )
+
+
+def _select(_: Any, condition: Any, yes: Any, no: Any) -> Any:
+    kind = _FLOATS if _FLOATS in (yes, no) or condition == _FLAGS else types.float64
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        sides = zip(values[1:], signature.args[1:], strict=True)
+        return builder.select(values[0], *(_spread(context, builder, *s, kind) for s in sides))
+
+    return kind(condition if condition == _FLAGS else types.bool_, yes, no), generate
+
+
+def _reinterpret(_: Any, value: Any) -> Any:
+    pairs = {_FLOATS: _INTEGERS, _INTEGERS: _FLOATS, types.float64: types.int64}
+    result = pairs.get(value, types.float64)
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return builder.bitcast(values[0], context.get_value_type(result))
+
+    return result(value), generate
+
+
+def _any_lane(_: Any, flags: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        bits = builder.bitcast(values[0], ir.IntType(LANES))
+        return builder.icmp_unsigned("!=", bits, bits.type(0))
+
+    return types.bool_(_FLAGS), generate
+
+
+def _each_lane(_: Any, function: Any, values: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        scalars = (types.float64,) * len(values)
+        scalar = context.get_function(function, types.float64(*scalars))
+        parts = zip(cgutils.unpack_tuple(builder, arguments[1]), values, strict=True)
+        rows = [_spread(context, builder, *part, _FLOATS) for part in parts]
+        result = _vector(_FLOATS)(None)
+        for lane in map(_INDEX, range(LANES)):
+            value = scalar(builder, [builder.extract_element(row, lane) for row in rows])
+            result = builder.insert_element(result, value, lane)
+        return result
+
+    return _FLOATS(function, values), generate
+
+
+def _address(builder: Any, pointer: Any, row: Any) -> Any:
+    first = builder.gep(pointer, [builder.mul(row, row.type(LANES))], inbounds=True)
+    return builder.bitcast(first, _vector(_FLOATS).as_pointer())
+
+
+def _load(_: Any, pointer: Any, row: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return builder.load(_address(builder, *values), align=8)
+
+    return _FLOATS(_POINTER, types.intp), generate
+
+
+def _store(_: Any, pointer: Any, row: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        lanes = _spread(context, builder, values[2], value, _FLOATS)
+        builder.store(lanes, _address(builder, *values[:2]), align=8)
+        return context.get_dummy_value()
+
+    return types.void(_POINTER, types.intp, value), generate
+
+
+def _on_stack(_: Any, rows: Any) -> Any:
+    def generate(context: Any, builder: Any, *_: Any) -> Any:
+        pointer = cgutils.alloca_once(builder, ir.DoubleType(), size=rows.literal_value * LANES)
+        pointer.align = 64
+        return pointer
+
+    return _POINTER(rows), generate
+
+
+def _fence(_: Any, pointer: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        signature = ir.FunctionType(ir.VoidType(), [values[0].type])
+        builder.asm(signature, "", "r,~{memory}", values, side_effect=True)
+        return context.get_dummy_value()
+
+    return types.void(_POINTER), generate
+
+
+def _prefetch(_: Any, pointer: Any, row: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        address = builder.bitcast(_address(builder, *values), cgutils.voidptr_t)
+        for_reading, keep_close, as_data = _INDEX(0), _INDEX(3), _INDEX(1)
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, for_reading, keep_close, as_data)
+        return context.get_dummy_value()
+
+    return types.void(_POINTER, types.intp), generate
+
+
+def _pointer_into(_: Any, array: Any, offset: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        data = context.make_array(array)(context, builder, values[0]).data
+        return builder.gep(data, [values[1]], inbounds=True)
+
+    return _POINTER(array, types.intp), generate
+
+
+# The first two also take plain numbers.
+select: Callable[[Any, float, float], float] = intrinsic(_select)  # An `if` with no branch.
+reinterpret: Callable[[Any], Any] = intrinsic(
+    _reinterpret
+)  # A float's bits as an integer, or back.
+any_lane = intrinsic(_any_lane)
+each_lane = intrinsic(_each_lane)  # Calls a scalar function on a tuple of rows, lane by lane.
+load, store = intrinsic(_load), intrinsic(_store)  # Row n starts n * LANES past the pointer.
+on_stack = intrinsic(prefer_literal=True)(_on_stack)
+# Makes LLVM leave rows in memory, where it would otherwise copy them all to the stack and back.
+fence = intrinsic(_fence)
+prefetch = intrinsic(_prefetch)
+pointer_into = intrinsic(_pointer_into)
