@@ -22,7 +22,7 @@ class GlucoseEnv(Env[NDArray[np.float32], Any]):
     `cosim.gym.task.EnvSettings`.
     """
 
-    metadata = {"render_modes": RENDER_MODES, "render_fps": 12}  # noqa: RUF012
+    metadata = {"render_modes": RENDER_MODES, "render_fps": 12}
 
     def __init__(
         self, *, rotate: bool = False, render_mode: str | None = None, **options: Any

@@ -25,7 +25,7 @@ class GlucoseVectorEnv(VectorEnv[Observations, Any, Any]):
     episode has the meals and sensor noise of a trial with the seed s.
     """
 
-    metadata = {  # noqa: RUF012
+    metadata = {
         "render_modes": RENDER_MODES,
         "render_fps": 12,
         "autoreset_mode": AutoresetMode.NEXT_STEP,
