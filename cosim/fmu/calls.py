@@ -18,8 +18,8 @@ class CallError(SimulationError):
     """An FMU reported a failure. The message quotes what it logged or printed."""
 
     def __init__(self, problem: str, status: int = ERROR) -> None:
-        said = console.last_words()
-        super().__init__(f"{problem}. It said: {said}" if said else f"{problem}.")
+        said = console.last_words().rstrip(".")
+        super().__init__(f"{problem}. It said: {said}." if said else f"{problem}.")
         self.status = status
 
     def __reduce__(self) -> tuple[type[SimulationError], tuple[str]]:

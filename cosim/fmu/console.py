@@ -13,8 +13,8 @@ from collections import deque
 _BUFFER_BYTES = 16384
 _SHOWN_CHARACTERS = 500
 _STREAMS = {"linux": ("stdout", "stderr"), "darwin": ("__stdoutp", "__stderrp")}
-# OpenModelica starts each line with its stream and level: "LOG_ASSERT | error | ".
-_LINE_PREFIX = re.compile(r"^(?:[\w ]*\|)+ *")
+# OpenModelica starts each line with its stream and level, and is wordy about an assert.
+_CLUTTER = re.compile(r"^(?:[\w ]*\|)+ *|:writable|:readonly|The following assertion has been ")
 
 
 class _Console:
@@ -67,7 +67,7 @@ class _Console:
             self._c.fflush(self._file)
             printed = self._buffer.raw[: max(0, self._c.ftell(self._file))]
         lines = "\n".join([printed.decode(errors="replace"), *self._logged]).splitlines()
-        said = (_LINE_PREFIX.sub("", line).strip() for line in lines if "LOG_SOLVER" not in line)
+        said = (_CLUTTER.sub("", line).strip() for line in lines if "LOG_SOLVER" not in line)
         text = " ".join(dict.fromkeys(line for line in said if line))
         return "".join(filter(str.isprintable, text))[:_SHOWN_CHARACTERS]
 

@@ -45,7 +45,7 @@ class Offer:
     variable_step: bool
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Fmu:
     path: Path
     digest: str

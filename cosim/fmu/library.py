@@ -4,6 +4,7 @@ A binary that was not compiled here belongs in a `Worker`, since it can take the
 """
 
 import ctypes
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -18,18 +19,24 @@ from cosim.fmu.console import console
 from cosim.fmu.description import Fmu, Interface
 from cosim.fmu.instance import CoSimulation, Instance, ModelExchange
 from cosim.fmu.openmodelica import (
-    Runtime,
+    MemoryPool,
     is_from_openmodelica,
+    memory_pool,
     misses_events,
-    runtime_of,
+    sharing_thread_key,
     steps_by_euler,
 )
 from cosim.fmu.worker import report_progress
+from cosim.paths import cache_dir
 
 Runner: TypeAlias = Literal["fmpy", "pyfmi"]
 
 TOLERANCE = 1e-8
 LIMIT_COPIES = 500  # Of an FMU that allows one instance in a process. Each is a folder on disk.
+
+# OpenModelica's instances are reused, never freed: a free leaks some 40 kB, and takes with it the
+# memory pool that the other instances still use.
+_spare: defaultdict[tuple[object, ...], list[Instance]] = defaultdict(list)
 
 
 def choose_interface(fmu: Fmu, runner: Runner = "fmpy") -> Interface:
@@ -58,10 +65,10 @@ def check_runnable(fmu: Fmu, interface: Interface, runner: Runner) -> None:
 
 
 @cache
-def _load(binary: Path) -> Runtime:
+def _load(binary: Path) -> ctypes.CDLL:
     """Load a shared library for good: few survive being unloaded and loaded again."""
     try:
-        return runtime_of(ctypes.CDLL(str(binary)))
+        return ctypes.CDLL(str(binary))
     except OSError as error:
         reason = str(error).removeprefix(f"{binary}: ")
         raise CallError(f"its binary {binary.name} does not load ({reason})") from None
@@ -86,32 +93,35 @@ class Library:
         check_runnable(fmu, self.interface, runner)
         self._runner = runner
         self._tolerance = tolerance
-        self._instances: list[tuple[Instance, Runtime]] = []
+        self._kind = (cache_dir(), fmu.digest, self.interface, runner, tolerance)
+        self._instances: list[Instance] = []
         self._worst_status = 0
 
     def instantiate(self) -> Instance:
+        """Return an instance that is ready for `start`. It is valid until `close`."""
+        report_progress()
+        try:
+            with console:
+                spare = _spare.get(self._kind)
+                self._instances.append(spare.pop() if spare else self._make_instance())
+        except CallError as error:
+            raise InputError(
+                f"{self.fmu.path} cannot be used: {error} Copy or export it again."
+            ) from None
+        return self._instances[-1]
+
+    def _make_instance(self) -> Instance:
         copy = len(self._instances) if self.fmu.offers[self.interface].once_per_process else 0
         if copy >= LIMIT_COPIES:
             raise InputError(
                 f"{self.fmu.path} allows one instance in a process, so each needs its own copy "
                 f"on disk. The limit is {LIMIT_COPIES}: run fewer at a time."
             )
-        folder = self.unpack(copy)
-        report_progress()
-        try:
-            with console:
-                runtime = _load(folder / self.fmu.binary(self.interface))
-                connect = self._connector()
-                with runtime.instantiating():
-                    calls = connect(self.fmu, self.interface, folder)
-                kind = CoSimulation if self.interface == "co-simulation" else ModelExchange
-                instance = kind(self.fmu, calls, self._tolerance)
-                self._instances.append((instance, runtime))
-        except CallError as error:
-            raise InputError(
-                f"{self.fmu.path} cannot be used: {error} Copy or export it again."
-            ) from None
-        return instance
+        folder, connect = self.unpack(copy), self._connector()
+        with sharing_thread_key(_load(folder / self.fmu.binary(self.interface))):
+            calls = connect(self.fmu, self.interface, folder)
+        kind = CoSimulation if self.interface == "co-simulation" else ModelExchange
+        return kind(self.fmu, calls, self._tolerance)
 
     def unpack(self, copy: int = 0) -> Path:
         """Return the FMU's folder, restoring it if the cache has been emptied."""
@@ -141,21 +151,18 @@ class Library:
         # OpenModelica says "fatal" when one instance's solver gives up, which a reset mends.
         return self._worst_status >= FATAL and not is_from_openmodelica(self.fmu)
 
-    def mark_memory(self) -> object:
-        """Return a mark for `release_memory`. Only steps may lie between the two, not starts."""
-        return self._instances[0][1].mark_memory()
-
-    def release_memory(self, mark: object) -> None:
-        """Drop the temporaries that the FMU's runtime has kept since `mark`."""
-        self._instances[0][1].release_memory(mark)
+    def memory_pool(self) -> MemoryPool | None:
+        """Return the runtime's pool, if any. Only steps may lie between a mark and a drop."""
+        return memory_pool(_load(self.unpack() / self.fmu.binary(self.interface)))
 
     def close(self) -> None:
-        """Free every instance. Calling it again does nothing."""
+        """Give up every instance. Calling it again does nothing."""
         instances, self._instances = self._instances, []
-        if self.is_corrupt:
-            return
-        with console:
-            for instance, runtime in instances:
-                report_progress()
-                with runtime.freeing(), suppress(CallError):
-                    instance.release(terminate=self._worst_status == 0)
+        if is_from_openmodelica(self.fmu):
+            _spare[self._kind] += instances
+        elif not self.is_corrupt:
+            with console:
+                for instance in instances:
+                    report_progress()
+                    with suppress(CallError):
+                        instance.release(terminate=self._worst_status == 0)

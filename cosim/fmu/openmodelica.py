@@ -1,16 +1,15 @@
-"""Cures for the runtime that OpenModelica links into its FMUs, applied through its symbols."""
+"""What is peculiar to FMUs from OpenModelica, with cures that need no rebuilding."""
 
 import ctypes
 import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, lru_cache
 
 from cosim.fmu.archive import open_archive
 from cosim.fmu.description import Fmu
 
-_SYMBOLS = ("mmc_thread_data_key", "memory_pools", "omc_util_get_pool_state")
 _Key = ctypes.c_ulong if sys.platform == "darwin" else ctypes.c_uint
 _CONDITIONS = re.compile(r"zeroCrossingDescription\(.*?res\[\] = \{(.*?)\};", re.DOTALL)
 _NAME = re.compile(r"(?<![\w.])[A-Za-z_$][\w.$]*")
@@ -27,6 +26,7 @@ def steps_by_euler(fmu: Fmu) -> bool:
     return is_from_openmodelica(fmu) and fmu.n_states > 0 and not has_flags
 
 
+@lru_cache(maxsize=32)
 def misses_events(fmu: Fmu) -> bool:
     """Whether `doStep` would see an event late: it checks conditions only at its two ends.
 
@@ -45,68 +45,37 @@ class _PoolState(ctypes.Structure):
     _fields_ = (("block", ctypes.c_void_p), ("used", ctypes.c_size_t))
 
 
-class Runtime:
-    """The surroundings of calls into one shared library. Most libraries need none."""
+class MemoryPool:
+    """Where the runtime piles up array temporaries, by kilobytes at each step."""
 
-    @contextmanager
-    def instantiating(self) -> Iterator[None]:
-        yield
-
-    @contextmanager
-    def freeing(self) -> Iterator[None]:
-        yield
-
-    def mark_memory(self) -> object:
-        """Return what `release_memory` needs to drop the temporaries made from now on."""
-
-    def release_memory(self, mark: object) -> None:
-        pass
-
-
-class _OpenModelicaRuntime(Runtime):
     def __init__(self, binary: ctypes.CDLL) -> None:
-        self._key = _Key.in_dll(binary, "mmc_thread_data_key")
-        self._pools = ctypes.c_void_p.in_dll(binary, "memory_pools")
-        self._mark = binary.omc_util_get_pool_state
-        self._mark.restype = _PoolState
-        self._release = binary.omc_util_restore_pool_state
-        self._instances = 0
+        self.mark = binary.omc_util_get_pool_state
+        self.mark.restype = _PoolState
+        self.drop_since = binary.omc_util_restore_pool_state
 
-    @contextmanager
-    def instantiating(self) -> Iterator[None]:
-        # Each instantiation takes one of the process's 1,024 thread keys and never returns it.
-        # So the new key is deleted at once, and all libraries share one.
-        c, shared = _shared_key()
-        self._key.value = shared.value
-        # An instance puts its own data under the key during a call only if it found a parent's.
-        c.pthread_setspecific(shared, _PARENT)
-        try:
-            yield
-            self._instances += 1
-        finally:
-            if self._key.value != shared.value:
-                c.pthread_key_delete(self._key)
-                self._key.value = shared.value
 
-    @contextmanager
-    def freeing(self) -> Iterator[None]:
-        # Freeing any instance frees the pool that holds the strings of all. Hide it until the last.
-        self._instances -= 1
-        pools = self._pools.value
-        if self._instances:
-            self._pools.value = None
-        try:
-            yield
-        finally:
-            if self._instances:
-                self._pools.value = pools
+@cache
+def memory_pool(binary: ctypes.CDLL) -> MemoryPool | None:
+    return MemoryPool(binary) if hasattr(binary, "omc_util_get_pool_state") else None
 
-    # Array temporaries pile up in the pool at each step, by kilobytes.
-    def mark_memory(self) -> object:
-        return self._mark()
 
-    def release_memory(self, mark: object) -> None:
-        self._release(mark)
+@contextmanager
+def sharing_thread_key(binary: ctypes.CDLL) -> Iterator[None]:
+    """Surround an instantiation, which would take one of the process's 1,024 keys for good."""
+    if sys.platform == "win32" or not hasattr(binary, "mmc_thread_data_key"):
+        yield
+        return
+    c, shared = _shared_key()
+    key = _Key.in_dll(binary, "mmc_thread_data_key")
+    key.value = shared.value
+    # An instance puts its own data under the key during a call only if it found a parent's there.
+    c.pthread_setspecific(shared, _PARENT)
+    try:
+        yield
+    finally:
+        if key.value != shared.value:
+            c.pthread_key_delete(key)
+            key.value = shared.value
 
 
 @cache
@@ -114,9 +83,3 @@ def _shared_key() -> tuple[ctypes.CDLL, "ctypes.c_uint | ctypes.c_ulong"]:
     c, key = ctypes.CDLL(None), _Key()
     c.pthread_key_create(ctypes.byref(key), None)
     return c, key
-
-
-def runtime_of(binary: ctypes.CDLL) -> Runtime:
-    if sys.platform != "win32" and all(hasattr(binary, symbol) for symbol in _SYMBOLS):
-        return _OpenModelicaRuntime(binary)
-    return Runtime()

@@ -80,7 +80,7 @@ class PyfmiCalls:
         _checked(self._model.terminate)
 
     def free(self) -> None:
-        self._model.free_instance()
+        # Its destructor frees the instance, even if `free_instance` already has.
         del self._model, self._set, self._get
 
     def enter_event_mode(self) -> None:

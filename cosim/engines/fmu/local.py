@@ -50,6 +50,7 @@ class LocalEngine:
         self.glucose_mg_dl = np.full((len(OUTPUTS), slots), np.nan)
         try:
             self._instances = [library.instantiate() for _ in range(slots)]
+            self._pool = library.memory_pool() if slots else None
         except BaseException:
             self.close()
             raise
@@ -115,11 +116,11 @@ class LocalEngine:
         glucose: list[list[float]] = []
         try:
             with self._library:
-                mark = self._library.mark_memory()
+                mark = self._pool and self._pool.mark()
                 for slot in slots:
                     glucose.append(self._advance_one(slot, driven[slot].tolist()))
-                    if mark is not None:
-                        self._library.release_memory(mark)
+                    if self._pool:
+                        self._pool.drop_since(mark)
         except CallError as error:
             slot = slots[len(glucose)]
             raise SimulationError(

@@ -1,0 +1,134 @@
+"""What a model or any FMU offers: its ports and parameters, and for an FMU a port map."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from math import isfinite
+from pathlib import Path
+from typing import NamedTuple
+
+from cosim.equations.document import EquationsFile
+from cosim.errors import InputError
+from cosim.fmu.description import read_fmu
+from cosim.fmu.draft import draft_port_map
+from cosim.fmu.foreign import load_foreign_model, parameters_of
+from cosim.fmu.library import choose_interface
+from cosim.models.catalog import BUILT_IN, load_model
+from cosim.models.interface import INPUTS, OUTPUTS
+from cosim.models.model import Model, Parameter
+
+
+class Signal(NamedTuple):
+    direction: str  # "input" or "output".
+    name: str
+    unit: str
+    description: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inspection:
+    facts: Mapping[str, str]
+    signals: Sequence[Signal]
+    parameters: Mapping[str, Parameter]
+    draft_port_map: str | None = None  # TOML, for an FMU.
+    needs_port_map: bool = False
+
+    def __str__(self) -> str:
+        rows = [
+            (name, f"{about.default:g}", about.unit, _range(about), about.description)
+            for name, about in self.parameters.items()
+        ]
+        sections = [
+            _table(list(self.facts.items())),
+            _table([("Port", "Name", "Unit", "Description"), *self.signals]),
+            _table([("Parameter", "Default", "Unit", "Range", "Description"), *rows]),
+        ]
+        if self.needs_port_map:
+            sections.append(f"# A draft port map; --out saves it.\n{self.draft_port_map}".rstrip())
+        return "\n\n".join(sections)
+
+
+def inspect_model(name_or_path: str | Path, ports: Path | None = None) -> Inspection:
+    """Describe a built-in model, a Modelica file or any FMU, whose code is not run.
+
+    With `ports`, raise `InputError` unless that port map makes a patient of the FMU.
+    """
+    text = str(name_or_path).strip()
+    if text.lower().endswith(".fmu"):
+        return _inspect_fmu(Path(text).expanduser(), ports)
+    return _inspect_modelica(load_model(text, ports))
+
+
+def _inspect_modelica(model: Model) -> Inspection:
+    from cosim.engines.choice import choose_engine
+
+    assert model.equations_file
+    variables = EquationsFile.read(model.equations_file).variables
+    engine, reason = choose_engine("auto", model)
+    about = BUILT_IN.get(model.name)
+    return Inspection(
+        facts={
+            "Model": f"{model.name} ({about.description})" if about else model.name,
+            "States": str(sum(variable.role == "state" for variable in variables.values())),
+            "Engine": f"{engine} ({reason})" if reason else engine,
+            "FMU": str(model.binary.existing() or "not built yet"),
+        },
+        signals=[
+            Signal(direction, port, spec.unit, variables[model.ports[port].variable].description)
+            for direction, specs in (("input", INPUTS), ("output", OUTPUTS))
+            for port, spec in specs.items()
+            if port in model.ports
+        ],
+        parameters=model.parameters,
+    )
+
+
+def _inspect_fmu(path: Path, ports: Path | None) -> Inspection:
+    fmu = read_fmu(path)
+    facts = {
+        "FMU": str(path),
+        "FMI": f"{fmu.version}: {', '.join(fmu.offers)}",
+        "Made by": fmu.tool or "not stated",
+        "Platforms": ", ".join(fmu.platforms) or "none",
+        "States": str(fmu.n_states),
+    }
+    try:
+        model = load_foreign_model(path, ports)
+    except InputError as error:
+        if ports:
+            raise
+        facts["Patient"], is_ready = f"not yet. {error}", False
+    else:
+        interface = getattr(model.binary, "interface", None) or choose_interface(fmu)
+        facts["Patient"] = f"ready, as {interface}, with a time unit of {model.time_unit_s:g} s"
+        is_ready = True
+        for port, spec in (INPUTS | OUTPUTS).items():
+            if found := model.ports.get(port):
+                facts[f"  {port}"] = f"{found.variable} is {found.scale:g} at 1 {spec.unit}"
+    return Inspection(
+        facts=facts,
+        signals=[
+            Signal(direction, variable.name, variable.unit, variable.description)
+            for direction in ("input", "output")
+            for variable in fmu.with_causality(direction).values()
+        ],
+        parameters=parameters_of(fmu),
+        draft_port_map=draft_port_map(fmu),
+        needs_port_map=not is_ready,
+    )
+
+
+def _range(parameter: Parameter) -> str:
+    low, high = parameter.minimum, parameter.maximum
+    if isfinite(low) and isfinite(high):
+        return f"{low:g} to {high:g}"
+    return f"from {low:g}" if isfinite(low) else f"up to {high:g}" if isfinite(high) else ""
+
+
+def _table(rows: Sequence[Sequence[str]]) -> str:
+    cells = [[c if c.isprintable() else " " for c in cell] for row in rows for cell in row]
+    texts, columns = ["".join(cell) for cell in cells], len(rows[0])
+    widths = [max(map(len, texts[column::columns])) for column in range(columns)]
+    return "\n".join(
+        "  ".join(map(str.ljust, texts[start : start + columns], widths)).rstrip()
+        for start in range(0, len(texts), columns)
+    )

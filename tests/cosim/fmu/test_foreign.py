@@ -1,0 +1,109 @@
+from pathlib import Path
+
+import pytest
+
+from cosim.errors import InputError
+from cosim.fmu.foreign import load_foreign_model
+from tests.cosim.fmu.strict import CS, ME, PORT_MAP, binary_name, description, write_fmu, write_map
+
+STANDARD = ("insulin", "carbs", "plasmaGlucose")
+XML = "modelDescription.xml"
+
+
+def scales(model):
+    return [model.ports[port].scale for port in (*STANDARD, "interstitialGlucose")]
+
+
+def test_the_kept_port_map_still_opens(tmp_path):
+    kept = Path(__file__).parents[2] / "data" / "formats" / "port-map-v1.toml"
+    model = load_foreign_model(write_fmu(tmp_path, interfaces=(CS, ME)), kept)
+    assert scales(model) == pytest.approx([1000, 60_000 / 180.16, 1 / 18.016, 1 / 18.016])
+    assert (model.time_unit_s, model.binary.interface, model.trusted) == (3600, ME, False)
+    assert model.parameters["k"].default == 0.5
+
+
+def test_standard_names_need_no_map(tmp_path):
+    model = load_foreign_model(write_fmu(tmp_path, names=STANDARD))
+    assert (scales(model), model.time_unit_s) == ([1, 1, 1, 1], 1)
+
+
+def test_declared_units_are_converted_with_no_map(tmp_path):
+    fmu = write_fmu(tmp_path, 3, names=STANDARD, units=("U/h", "mg/min", "g/L"), time_unit="min")
+    model = load_foreign_model(fmu)
+    assert scales(model) == pytest.approx([60, 1000, 0.01, 0.01])
+    assert model.time_unit_s == 60
+
+
+def test_a_map_as_people_type_it_means_the_same(tmp_path):
+    fmu = write_fmu(tmp_path, units=("mU/min", "", ""))
+    clean = load_foreign_model(fmu, write_map(tmp_path))
+    typed = """time_unit = "Hours"
+        [ports]
+        Insulin = "u_sc"
+        carbs = { name = "meal", unit = "mmol / hr" }
+        [ports.plasma_glucose]
+        name = "G"
+        unit = "mmol/l"
+    """
+    assert load_foreign_model(fmu, write_map(tmp_path, typed)) == clean
+
+
+def test_the_digest_follows_the_map(tmp_path):
+    fmu = write_fmu(tmp_path)
+    maps = [PORT_MAP, PORT_MAP.replace('"h"', '"min"'), PORT_MAP.replace("mU", "U")]
+    assert len({load_foreign_model(fmu, write_map(tmp_path, text)).digest for text in maps}) == 3
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("carbs =", "# carbs =", r"no port 'carbs'.*inputs are u_sc, meal"),
+        ("carbs =", "carb =", "Did you mean 'carbs'"),
+        ('"meal"', '"meals"', "port 'carbs'.*no input 'meals'. Did you mean 'meal'"),
+        ('"meal"', '"G"', "no input 'G'"),
+        ('"meal"', '"u_sc"', "already serves insulin"),
+        ('"G"', '"G0"', "no output 'G0'"),
+        ("mU/min", "mU/L", "port 'insulin'.*'mU/L'.*such as U/min"),
+        ("mU/min", "drops/min", "'drops/min' is not a unit"),
+        ("mmol/L", "mg/dL", "says mg/dL, but the FMU declares 'G' in mmol/L"),
+        (', unit = "mU/min"', "", "declares no unit for 'u_sc'"),
+        ('"h"', '"fortnight"', "time_unit.*not a unit of time"),
+        ("time_unit", "timeunit", "Did you mean 'time_unit'"),
+        ("time_unit", "version = 2\nnovelty", "version 2.*Upgrade"),
+        ("[ports]", f'interface = "{ME}"\n[ports]', "does not offer model-exchange"),
+    ],
+)
+def test_a_faulty_map_gives_one_clear_message(tmp_path, old, new, message):
+    fmu = write_fmu(tmp_path, units=("", "", "mmol/L"))
+    with pytest.raises(InputError, match=message):
+        load_foreign_model(fmu, write_map(tmp_path, PORT_MAP.replace(old, new)))
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({}, "no port 'insulin' or 'carbs' or 'plasmaGlucose'.*glucofmu inspect"),
+        ({XML: None}, "is not an FMU"),
+        ({XML: description()[:300]}, "faulty modelDescription.xml"),
+        ({XML: description(interfaces=())}, "Export it as FMI 2 or 3"),
+        ({XML: description().replace("?>", '?><!DOCTYPE a [<!ENTITY b "c">]>')}, "entities"),
+        ({binary_name(): None}, "no binary for this platform.*none at all"),
+        ({binary_name(): None, "sources/a.c": ""}, "fmpy compile strict.fmu"),
+        (
+            {binary_name(): None, "binaries/win32/strict.dll": "", "binaries/win64/strict.dll": ""},
+            "no binary for this platform.*It has win32, win64",
+        ),
+    ],
+)
+def test_a_faulty_fmu_gives_one_clear_message(tmp_path, files, message):
+    with pytest.raises(InputError, match=rf"strict\.fmu.*{message}"):
+        load_foreign_model(write_fmu(tmp_path, files=files))
+
+
+def test_a_cut_or_absent_file_gives_one_clear_message(tmp_path):
+    fmu = write_fmu(tmp_path)
+    fmu.write_bytes(fmu.read_bytes()[:5000])
+    with pytest.raises(InputError, match=r"strict\.fmu is not a readable zip"):
+        load_foreign_model(fmu)
+    with pytest.raises(InputError, match=r"absent\.fmu: No such file"):
+        load_foreign_model(tmp_path / "absent.fmu")

@@ -1,0 +1,100 @@
+import math
+from contextlib import closing
+
+import pytest
+
+from cosim.fmu.calls import CallError, Selection
+from cosim.fmu.description import read_fmu
+from cosim.fmu.library import Library
+from tests.cosim.fmu.strict import CS, FAULTS, ME, write_fmu
+
+ROUTES = [(2, CS, "fmpy"), (2, ME, "fmpy"), (3, CS, "fmpy"), (3, ME, "fmpy")]
+ROUTES += [(2, CS, "pyfmi"), (2, ME, "pyfmi"), (3, ME, "pyfmi")]
+
+
+@pytest.fixture
+def library(request, tmp_path):
+    version, interface, runner = request.param
+    fmu = read_fmu(write_fmu(tmp_path, version, interfaces=(CS, ME)))
+    with closing(Library(fmu, interface, runner)) as library:
+        yield library
+
+
+def on(routes):
+    return pytest.mark.parametrize("library", routes, indirect=True, ids=str)
+
+
+def select(library, *names):
+    return Selection(library.fmu.variable(name) for name in names)
+
+
+def started(library, **values):
+    instance = library.instantiate()
+    instance.start(values)
+    instance.finish_start()
+    return instance
+
+
+@on(ROUTES)
+def test_coupled_values_can_be_exchanged_during_initialisation(library):
+    instance = library.instantiate()
+    instance.start({"G0": 8.0, "meal": 100.0, "doubled": 1.0})
+    with library:
+        instance.set(select(library, "u_sc"), [10.0])
+        values = instance.get(select(library, "G", "slope", "doubled"))
+    assert values == pytest.approx([8.0, 2 * 0.01 * 100 - 0.05 * 10, 1.0])
+
+
+@on(ROUTES)
+def test_starting_again_forgets_the_last_run(library):
+    instance = started(library, G0=9.0, meal=100.0)
+    with library:
+        instance.step(0.0, 0.5)
+        instance.start({})
+        instance.finish_start()
+        instance.step(0.0, 0.5)
+        assert instance.get(select(library, "G", "meal")) == pytest.approx([6.0, 0.0])
+
+
+@on([route for route in ROUTES if ME in route])
+@pytest.mark.parametrize("size", [0.1, 0.25, 3.0])
+def test_model_exchange_locates_state_and_time_events(library, size):
+    instance = started(library, meal=100.0, limit=6.5, dawn=3.0)
+    with library:
+        for k in range(round(3 / size)):
+            instance.step(k * size, size)
+        glucose, crossed = instance.get(select(library, "G", "crossed"))
+    # G = 8 - 2 exp(-t/2), plus the jump at time 1 decaying at the same rate.
+    assert crossed == pytest.approx(-2 * math.log(0.75), abs=1e-5)
+    assert glucose == pytest.approx(8 - 2 * math.exp(-1.5) + 3 * math.exp(-1), abs=1e-5)
+
+
+@on([route for route in ROUTES if CS in route])
+def test_the_strict_fmu_does_catch_forbidden_calls(library):
+    reader, jumper, meddler = (started(library) for _ in range(3))
+    with library:
+        reader.set(select(library, "meal"), [1.0])
+        with pytest.raises(CallError, match="a get follows a set"):
+            reader.get(select(library, "G"))
+        with pytest.raises(CallError, match="does not begin where the last ended"):
+            jumper.step(1.0, 1.0)
+        with pytest.raises(CallError, match="fixed parameter"):
+            meddler.set(select(library, "k"), [1.0])
+
+
+# PyFMI's Model Exchange takes a warning for a failure.
+@on([route for route in ROUTES if route[1:] != (ME, "pyfmi")])
+def test_a_warning_goes_on_and_nothing_is_printed(library, capfd):
+    instance = started(library, meal=100.0, fault=FAULTS.index("chatter"))
+    with library:
+        instance.step(0.0, 0.5)
+        assert instance.get(select(library, "G"))[0] > 6
+    assert capfd.readouterr() == ("", "")
+
+
+@on(ROUTES)
+@pytest.mark.parametrize("fault", ["fail", "discard", "end"])
+def test_a_step_that_did_not_succeed_is_an_error(library, fault):
+    instance = started(library, meal=100.0, fault=FAULTS.index(fault))
+    with pytest.raises(CallError), library:
+        instance.step(0.0, 0.5)
