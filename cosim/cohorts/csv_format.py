@@ -56,8 +56,9 @@ def read_roster(model: Model, path: Path) -> Roster:
         table = read_simglucose_table(model, path)
     _check_origin(model, table, path)
     for name in table.columns:
-        if name not in {"patient", *known}:
-            twin = any(column_key(name) == column_key(other) for other in table if other != name)
+        # A column without numbers holds remarks. One with numbers may be a misspelt parameter.
+        if name not in {"patient", *known} and table[name].str.match(r"[-+.,]*\d").any():
+            twin = any(column_key(name) == column_key(other) for other in table.columns.drop(name))
             remedy = "Remove it." if twin else suggest(name, [n for n in known if n not in table])
             raise InputError(
                 f"{path}: column '{name}' is neither a parameter of {model.name} nor part of a "
@@ -69,7 +70,7 @@ def read_roster(model: Model, path: Path) -> Roster:
     def refuse(rows: Mask, column: str, problem: str) -> None:
         if rows.any():
             raise InputError(
-                f"{path}, line {table.index[rows.argmax()]}, column '{column}': {problem}"
+                f"{path}, line {table.index[int(rows.argmax())]}, column '{column}': {problem}"
             )
 
     refuse(table["patient"].duplicated().to_numpy(), "patient", "the name is taken. Change it.")
@@ -94,6 +95,11 @@ def read_roster(model: Model, path: Path) -> Roster:
 
 
 def _check_origin(model: Model, table: pd.DataFrame, path: Path) -> None:
+    if "cohort_format" in table and table["cohort_format"].nunique() > 1:
+        raise InputError(
+            f"{path}, line {table['cohort_format'].idxmax()}: cohort_format differs from that of "
+            "other rows. Remove rows that are not patients, such as totals."
+        )
     if "cohort_format" in table and (version := table["cohort_format"].max()) > FORMAT_VERSION:
         raise InputError(
             f"{path} is in cohort format {version:g}, and this glucofmu reads up to "

@@ -39,7 +39,7 @@ def read_simglucose_table(model: Model, path: Path) -> pd.DataFrame:
     computed["u2ss"] = computed.pop("basalRate") * _PMOL_PER_U / 60 / table["BW"].to_numpy()
     for name, values in computed.items():
         if (differs := ~np.isclose(values, table[name], rtol=1e-3)).any():
-            row = differs.argmax()
+            row = int(differs.argmax())
             raise InputError(
                 f"{path}, line {table.index[row]}, column '{name}': {table[name].iloc[row]:g} is "
                 f"not in balance with the row's Gb, Ib and EGPb, which give {values[row]:g}. "

@@ -49,6 +49,11 @@ def _run_cmake(compiler: Compiler, sources: Path, build: Path, objects: str) -> 
         "CMAKE_RULE_MESSAGES": "OFF",  # Progress lines would bury an error.
         "RUNTIME_OBJECTS": objects,
     }
+    # omc's own guess of this folder is wrong when a conda build meets a system C compiler.
+    home = compiler.omc.resolve().parents[1]
+    for pattern in ("lib/omc", "lib/*/omc"):
+        for library in home.glob(f"{pattern}/libsundials_cvode.*"):
+            settings["CVODE_DIRECTORY"] = library.parent.as_posix()
     options = [f"-D{name}={value}" for name, value in settings.items()]
     compiler.run(["cmake", "-S", sources, "-B", build, *options], build)
     jobs = str(os.cpu_count() or 1)

@@ -28,6 +28,11 @@ def install_toolchain(*, force: bool = False) -> Compiler:
     if not compiler.managed:
         return compiler
     prefix = managed_prefix()
+    if " " in str(prefix):
+        raise ToolchainError(
+            f"The C compiler does not work in {prefix}, which has a space in it. "
+            "Set GLUCOFMU_CACHE to a folder without one."
+        )
     prefix.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{prefix}.lock"):
         if force or not installed_marker().exists():

@@ -51,7 +51,7 @@ def test_own_patients_load_from_a_file_and_a_misspelt_parameter_is_refused(load)
 
 def test_a_file_as_a_spreadsheet_saves_it_gives_the_same_patient(load):
     clean = load("patient,weight,Vmx\nme,72.5,0.04\n")
-    typed = load("My patients\n\nPatient;Weight;vmx\r\nme;72,5;0,04\r\n;;\r\n")
+    typed = load("My patients\n\nPatient;Weight;vmx;Note\r\nme;72,5;0,04;new\r\n;;\r\n")
     assert_equal(asdict(typed), asdict(clean))
 
 
@@ -63,6 +63,7 @@ def test_the_profiles_weight_is_the_bodys_when_it_is_the_only_one(load):
     ("text", "expected"),
     [
         ("patient,cohort_format,newer\na,2,x\n", "format 2.*Upgrade"),
+        ("patient,cohort_format\na,1\nb,1\nTotal,2\n", "line 4.*totals"),
         ("patient,model\na,hovorka\n", "patients of hovorka"),
         ("patient,weight\na,70\nb,7000\n", "line 3, column 'weight'.*from 10 to 250 kg"),
         ("patient,weight\na,70\na,80\n", "line 3, column 'patient'"),

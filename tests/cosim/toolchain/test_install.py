@@ -79,3 +79,9 @@ def test_a_wrong_path_to_omc_names_the_variable(tmp_path, monkeypatch):
     monkeypatch.setenv("GLUCOFMU_OMC", str(tmp_path / "nothing"))
     with pytest.raises(ToolchainError, match="GLUCOFMU_OMC"):
         chosen_compiler()
+
+
+def test_a_cache_in_which_the_c_compiler_would_fail_is_refused(downloads, tmp_path, monkeypatch):
+    monkeypatch.setenv("GLUCOFMU_CACHE", str(tmp_path / "my cache"))
+    with pytest.raises(ToolchainError, match="GLUCOFMU_CACHE"):
+        install_toolchain()
