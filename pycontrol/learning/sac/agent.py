@@ -77,7 +77,9 @@ class Agent:
             values = self._targets(torch.cat([following, actions], dim=1)).amin(dim=0)
             soft_values = values - self._log_temperature.exp() * log_density
             wanted = torch.addcmul(rewards, discounts, soft_values)
-        loss = nn.functional.mse_loss(self._critics(acted), wanted.expand(2, -1, -1))
+        loss = 2 * nn.functional.huber_loss(
+            self._critics(acted), wanted.expand(2, -1, -1), delta=self._settings.squared_up_to
+        )
         self._descend(loss, self._critic_weights, self._critic_adam)
         with torch.no_grad():
             smoothing = self._settings.target_smoothing

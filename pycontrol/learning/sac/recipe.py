@@ -25,6 +25,7 @@ class SacSettings(Settings):
     actor_l2: Weight = 0.0
     critic_l2: Weight = 0.0
     gradient_clip: Positive | None = None
+    squared_up_to: Positive = 1e6  # A critic's larger errors count linearly (Huber's loss).
     target_smoothing: Share = 0.02
     actor_every: int = Field(1, ge=1, le=100)  # Critic updates for each of the actor's.
     first_temperature: Positive = 0.05

@@ -1,0 +1,157 @@
+"""The report of `glucofmu reproduce mdi-sac`."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import NamedTuple
+
+import pandas as pd
+from markupsafe import Markup
+
+from cosim.arrays import Floats, Integers
+from cosim.reports import page
+from cosim.reports.glucose_charts import glucose_chart, glucose_top_mg_dl, time_axis
+from cosim.reports.outcome_charts import range_bars, range_legend
+from cosim.reports.page import Block, Cell
+from cosim.reports.svg import series_color
+from pycontrol.reproduce.bench import PUBLISHED, Bench
+from pycontrol.reproduce.mdi_sac import paper
+from pycontrol.reproduce.tables import Quoted, outcome_table, paired_table
+
+IDEAL, MVP, SAMPLED = "ideal-devices", "mvp-ten", "sampled-adults"  # The other variants.
+SCENARIOS = {
+    "mdi-a": "A: fixed meals",
+    "mdi-b": "B: meals that vary",
+    "mdi-c": "C: B with 40% insulin resistance",
+}
+CONTROLLERS = {
+    "mdi": "0.25 U/kg of long-acting insulin and a fixed carb ratio: the paper's open loop.",
+    "mdi-ilc": "The long-acting dose is learnt from fasting glucose. The paper gives no law for "
+    "this, so the law is ours.",
+    "mdi-r2r": "As mdi-ilc, and each meal's carb ratio is learnt run to run. Not in the paper.",
+    "sac-ilc-paper": "The paper's state, reward and hyperparameters, on mdi-ilc's long-acting "
+    "dose. The paper does not say how long it trained; ours is short, and given below.",
+    "sac-ilc": "Our agent, trained on sampled patients with scenario B's meals. Its first "
+    "long-acting dose comes from the profile.",
+}
+# The last two start from the long-acting dose that sac-ilc starts from.
+SAMPLED_CONTROLLERS = (
+    *CONTROLLERS,
+    "mdi-ilc:long_acting_u_kg=profile",
+    "mdi-r2r:long_acting_u_kg=profile",
+)
+SHOWN_DAYS = (7, 10)
+
+_COLUMNS = (*paper.COLUMNS, "boluses_day", "failed")
+_TESTED = ("tir", "tbr70", "tar180", "mean_mg_dl", "bolus_u_day")
+_PAIRS = (
+    *((name, "mdi") for name in list(CONTROLLERS)[1:]),
+    *(("sac-ilc", name) for name in ("mdi-ilc", "mdi-r2r")),
+)
+
+
+class Quartiles(NamedTuple):
+    minutes: Integers
+    low: Floats
+    median: Floats
+    high: Floats
+
+
+def sections(
+    bench: Bench, quartiles: Mapping[tuple[str, str], Quartiles], repeats: int
+) -> list[Block]:
+    return [
+        page.notice(
+            "These are not the paper's patients, who could not be identified. The cohort "
+            "mdi-adults was built to resemble them, and was chosen after seeing the paper's "
+            "open-loop results. Compare our arms with each other, and with the paper only roughly."
+        ),
+        page.section(
+            "The paper's Table 2 beside ours",
+            f"Ten adults, {repeats} runs each, for 14 days with a Dexcom G6, a half-unit pen for "
+            "boluses and a whole-unit pen for long-acting insulin. True plasma glucose of the "
+            "second week is scored. Mean ± standard deviation across patients.",
+            *(_beside_paper(bench, scenario, PUBLISHED) for scenario in SCENARIOS),
+            page.facts(CONTROLLERS),
+        ),
+        page.section(
+            "Three days",
+            "The median and quartiles of all runs, on the first three scored days.",
+            page.legend({name: _color(name) for name in ("mdi", "sac-ilc-paper", "sac-ilc")}),
+            *(_three_days(scenario, quartiles) for scenario in SCENARIOS),
+        ),
+        page.section(
+            "Paired t-tests",
+            "Every controller met the same meals and sensor noise. Each patient's runs are "
+            "averaged first. Marks show p < 0.05, uncorrected for multiple comparisons.",
+            *(
+                page.figure(title, _tests(bench, _PAIRS, variant=PUBLISHED, scenario=scenario))
+                for scenario, title in SCENARIOS.items()
+            ),
+        ),
+        page.section(
+            "The MVP ten",
+            "The same protocol on the ten adults of Kanderian et al. (2009), the nearest cohort "
+            "that is published. Neither agent was trained on this model.",
+            *(_beside_paper(bench, scenario, MVP) for scenario in SCENARIOS),
+        ),
+        _sampled_adults(bench),
+        page.section(
+            "With ideal devices",
+            "The two classical arms on mdi-adults, reading true glucose, with no rounding of doses.",
+            page.folded("Tables", *(_beside_paper(bench, each, IDEAL) for each in SCENARIOS)),
+        ),
+    ]
+
+
+def _color(controller: str) -> str:
+    return series_color(SAMPLED_CONTROLLERS.index(controller))
+
+
+def _rows(bench: Bench, **labels: str) -> list[tuple[str | Cell, pd.DataFrame | Quoted]]:
+    arms = bench.outcomes(**labels).groupby("controller", sort=False)
+    return [(Cell(str(name), color=_color(str(name))), runs) for name, runs in arms]
+
+
+def _beside_paper(bench: Bench, scenario: str, variant: str) -> Markup:
+    quoted = {"Paper: open loop": paper.OPEN_LOOP[scenario], "Paper: agent": paper.AGENT[scenario]}
+    rows = [*quoted.items(), *_rows(bench, variant=variant, scenario=scenario)]
+    return page.figure(SCENARIOS[scenario], outcome_table(rows, _COLUMNS))
+
+
+def _tests(bench: Bench, pairs: tuple[tuple[str, str], ...], **labels: str) -> Markup:
+    runs = partial(bench.outcomes, **labels)
+    return paired_table(
+        [(f"{a} − {b}", runs(controller=a), runs(controller=b)) for a, b in pairs], _TESTED
+    )
+
+
+def _three_days(scenario: str, quartiles: Mapping[tuple[str, str], Quartiles]) -> Markup:
+    shown = {name: quartiles[scenario, name] for name in ("mdi", "sac-ilc-paper", "sac-ilc")}
+    minutes = shown["mdi"].minutes
+    chart = glucose_chart(
+        time_axis(minutes[0], minutes[-1]),
+        f"Glucose in scenario {SCENARIOS[scenario]}",
+        glucose_top_mg_dl(max(each.high.max() for each in shown.values())),
+        size=(1050, 280),
+    )
+    for name, each in shown.items():
+        chart.band(minutes, each.low, each.high, _color(name), 0.16)
+    for name, each in shown.items():
+        chart.line(minutes, each.median, _color(name))
+    return page.figure(SCENARIOS[scenario], chart)
+
+
+def _sampled_adults(bench: Bench) -> Markup:
+    arms = bench.outcomes(variant=SAMPLED).groupby("controller", sort=False)
+    pairs = tuple(("sac-ilc", name) for name in SAMPLED_CONTROLLERS if name.startswith("mdi-"))
+    return page.section(
+        "200 new adults, miscounted carbs and drifting sensitivity",
+        "Beyond the paper: adults drawn around the public UVA/Padova ten, none of them used in "
+        "training. Scenario B, with each count wrong by 20% (SD) and insulin sensitivity drifting "
+        "by 15% from day to day. Many need far more than 0.25 U/kg, so the classical arms are "
+        "also shown starting from the profile's dose, as sac-ilc does.",
+        outcome_table(_rows(bench, variant=SAMPLED), _COLUMNS),
+        range_bars([(str(name), dict(runs.mean(numeric_only=True))) for name, runs in arms]),
+        range_legend(),
+        _tests(bench, pairs, variant=SAMPLED),
+    )
