@@ -36,9 +36,8 @@ end Plant;
 
 @pytest.fixture
 def plant(tmp_path):
-    path = tmp_path / "plant.mo"
-    path.write_text(PACKAGE)
-    return path
+    (tmp_path / "plant.mo").write_text(PACKAGE)
+    return tmp_path / "plant.mo"
 
 
 def python(code, *arguments):
