@@ -12,20 +12,20 @@ from cosim.errors import GlucoFmuError, InputError, suggest
 from pycontrol.plugins.faults import describe_exception
 from pycontrol.plugins.importing import import_class
 from pycontrol.plugins.one_patient import OnePatientAdapter
-from pycontrol.plugins.options import check_options
+from pycontrol.plugins.options import check_options, option_parameters
 from pycontrol.plugins.spec import split_spec
 from pycontrol.protocol import Controller
 
 ENTRY_POINT_GROUP = "glucofmu.controllers"
 
 # Other kinds of controller, as "module:factory". A factory's keywords are its options, and its
-# first argument is the file's `Path`, or the text after the prefix and its colon.
+# first argument is the file's `Path`, or the text after the prefix and its colon. A keyword
+# `folder: Path` gets the folder where paths in that text start.
 BY_SUFFIX: dict[str, str] = {
-    # Each suffix is in lower case and has its dot.
     ".safetensors": "pycontrol.learning.policy:policy_controller",
+    ".zip": "pycontrol.plugins.sb3:Sb3Policy",
 }
 BY_PREFIX: dict[str, str] = {
-    # Each prefix is written without its colon.
     "program": "pycontrol.plugins.program:Program",
     "safe": "pycontrol.controllers.safety:Safe",
 }
@@ -48,7 +48,10 @@ def load_controller(
     options |= inline
     prefix, colon, rest = target.partition(":")
     if colon and prefix in BY_PREFIX:
-        return _build(resolve_name(BY_PREFIX[prefix]), options, target, folder, rest)
+        factory = resolve_name(BY_PREFIX[prefix])
+        if "folder" in option_parameters(factory, skip=1):
+            options.setdefault("folder", ".")  # Like any path, it then starts at `folder`.
+        return _build(factory, options, target, folder, rest)
     if (suffix := Path(target).suffix.lower()) in BY_SUFFIX:
         path = folder / Path(target).expanduser()
         if not path.is_file():

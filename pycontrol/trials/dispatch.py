@@ -90,11 +90,13 @@ def _warm_up(arm: Arm) -> None:
 
 def _for_workers(arm: Arm) -> Arm:
     world, model = arm.world, arm.world.model
-    binary = BuiltFmu(None if world.engine == "lockstep" else model.binary.ensure())
+    if model.equations_file:  # It comes from Modelica.
+        built = None if world.engine == "lockstep" else model.binary.ensure()
+        model = replace(model, binary=BuiltFmu(built))
     world = replace(
         world,
         setup=world.setup.model_copy(update={"cohort": None}),
-        model=replace(model, binary=binary),
+        model=model,
         cohort=world.cohort.take(np.zeros(0, dtype=np.int64)),
     )
     return replace(arm, world=world)

@@ -1,0 +1,162 @@
+"""Whole commands in processes of their own, since these are about how processes end."""
+
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from distributed import LocalCluster
+
+from cosim.errors import InputError
+from cosim.models.catalog import load_model
+from pycontrol.trials import workers
+from pycontrol.trials.run import run_study
+
+# When the seventh adult starts, the controller takes one order from the folder `orders`.
+CONTROLLER = """
+import os
+import signal
+from pathlib import Path
+
+from beside_mine import rate_u_h
+
+ORDERS = Path(__file__).with_name("orders")
+
+
+class Mine:
+    cost_us = 2000  # Makes chunks of two patients.
+
+    def __init__(self, profile):
+        self.profile = profile
+        for order in ORDERS.glob("*") if round(profile.weight_kg, 1) == 91.2 else ():
+            if order.name != "always":
+                order.unlink()
+            if order.name == "interrupt":
+                os.killpg(0, signal.SIGINT)
+            else:
+                os.kill(os.getppid() if order.name == "run" else os.getpid(), signal.SIGKILL)
+
+    def step(self, observation):
+        return rate_u_h(self.profile, observation)
+"""
+HELPER = "def rate_u_h(profile, seen): return profile.basal_u_h * seen.cgm_mg_dl / 120"
+STUDY = 'cohort = "adults"\ncontrollers = ["pid", "mine.py:Mine"]\ndays = 0.5\n'
+
+
+def results(folder):
+    return [(folder / name).read_bytes() for name in ("outcomes.csv", "traces.parquet")]
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    home = tmp_path_factory.mktemp("home")
+    for name, text in {"mine.py": CONTROLLER, "beside_mine.py": HELPER, "s.toml": STUDY}.items():
+        (home / name).write_text(text)
+    (home / "orders").mkdir()
+    return home
+
+
+@pytest.fixture(scope="module")
+def expected(home):
+    return results(run_study(home / "s.toml", out=home / "alone", workers=1).folder)
+
+
+def command(home, out, order=None):
+    if order:
+        (home / "orders" / order).touch()
+    arguments = ["run", home / "s.toml", "--workers", "2", "--out", out]
+    try:
+        return subprocess.run(
+            [sys.executable, "-m", "pycontrol.cli", *arguments],
+            capture_output=True,
+            text=True,
+            start_new_session=True,
+            timeout=300,
+        )
+    finally:
+        if order == "always":
+            (home / "orders" / order).unlink()
+
+
+def test_a_killed_worker_changes_nothing(home, expected, tmp_path):
+    ended = command(home, tmp_path, "worker")
+    assert (ended.returncode, ended.stderr) == (0, "")
+    assert not any((home / "orders").iterdir())
+    assert results(tmp_path) == expected
+
+
+@pytest.mark.parametrize(("order", "status"), [("run", -signal.SIGKILL), ("interrupt", 130)])
+def test_a_killed_or_interrupted_run_resumes(order, status, home, expected, tmp_path):
+    ended = command(home, tmp_path, order)
+    assert ended.returncode == status
+    assert "Traceback" not in ended.stderr
+    assert run_study(home / "s.toml", out=tmp_path, workers=1).resumed_runs > 0
+    assert results(tmp_path) == expected
+
+
+def test_a_controller_that_always_crashes_ends_the_run_with_one_message(home, tmp_path):
+    ended = command(home, tmp_path, "always")
+    assert ended.returncode == 2
+    assert ended.stderr.startswith("Error: Workers keep dying")
+
+
+def test_workers_that_cannot_be_forked_give_the_same(home, expected, tmp_path, monkeypatch):
+    monkeypatch.setattr(workers, "can_fork", lambda: False)
+    assert results(run_study(home / "s.toml", out=tmp_path, workers=2).folder) == expected
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cluster")
+    with LocalCluster(
+        n_workers=1,
+        threads_per_worker=2,
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+        local_directory=folder,
+        env={"GLUCOFMU_CACHE": str(folder / "cache")},  # It has no compiler and no kernel.
+    ) as cluster:
+        yield cluster
+
+
+def test_a_cluster_gives_the_same_even_if_its_worker_is_killed(cluster, home, expected, tmp_path):
+    (home / "orders" / "worker").touch()
+    run_study(home / "s.toml", out=tmp_path, scheduler=cluster.scheduler_address)
+    assert not any((home / "orders").iterdir())
+    assert results(tmp_path) == expected
+
+
+def test_models_and_plug_ins_travel_to_a_cluster(cluster, in_empty_folder):
+    Path("far.py").write_text(CONTROLLER.replace("beside_mine", "beside_far"))
+    Path("beside_far.py").write_text(HELPER)
+    shutil.copy(load_model("uva-padova").binary.ensure(), "patient.fmu")
+    study = {
+        "models": ["patient.fmu", "uva-padova"],
+        "cohort": "nominal",
+        "engine": "fmpy",
+        "controller": "far.py:Mine",
+        "days": 0.1,
+    }
+    here = run_study(out="here", workers=1, **study)
+
+    def remove_files(done, total):
+        for name in ("far.py", "beside_far.py"):
+            Path(name).unlink(missing_ok=True)
+
+    address = cluster.scheduler_address
+    there = run_study(out="there", scheduler=address, progress=remove_files, **study)
+    assert results(there.folder) == results(here.folder)
+
+
+def test_a_scheduler_that_has_gone_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(workers, "CONNECT_TIMEOUT_S", 0.2)
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{silent.getsockname()[1]}"
+        with pytest.raises(InputError, match="No Dask scheduler answers"):
+            run_study(out=tmp_path / "out", scheduler=address)
+    assert not (tmp_path / "out").exists()
