@@ -127,8 +127,8 @@ def _any_lane(_: Any, flags: Any) -> Any:
 
 def _each_lane(_: Any, function: Any, values: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        scalars = (types.float64,) * len(values)
-        scalar = context.get_function(function, types.float64(*scalars))
+        typed = function.get_call_type(context.typing_context, (types.float64,) * len(values), {})
+        scalar = context.get_function(function, typed)
         parts = zip(cgutils.unpack_tuple(builder, arguments[1]), values, strict=True)
         rows = [_spread(context, builder, *part, _FLOATS) for part in parts]
         result = _vector(_FLOATS)(None)

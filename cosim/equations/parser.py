@@ -5,7 +5,7 @@ from typing import Any
 
 from lark import Lark, LarkError, Token, Transformer, v_args
 
-from cosim.equations.expression import ONE, OPERATIONS, ZERO, Node, apply, in_order, name, number
+from cosim.equations.expression import ONE, ZERO, Node, apply, in_order, name, number
 from cosim.errors import UnsupportedModelError
 
 _GRAMMAR = r"""
@@ -26,6 +26,11 @@ NAME: /[$A-Za-z_][$\w]*(\[[\d, ]+\])?(\.[$A-Za-z_][$\w]*(\[[\d, ]+\])?)*/
 %ignore /\s+/
 """
 _JUMPS = ("floor", "ceil", "mod")
+_ARGUMENT_COUNTS = {
+    **dict.fromkeys(("abs", "sign", "sqrt", "exp", "log", "log10", "sinh", "cosh", "tanh"), 1),
+    **dict.fromkeys(("sin", "cos", "tan", "asin", "acos", "atan"), 1),
+    **dict.fromkeys(("min", "max", "atan2", "divide"), 2),
+}
 _SYNONYMS = {"integer": "floor", "DIVISION": "divide"}
 
 
@@ -84,7 +89,7 @@ class _Builder(Transformer[Token, Node]):
                 return name(previous(arguments[0].name))
             case operation if operation in _JUMPS:  # The compiler appends an event's number.
                 return apply("event", apply(operation, *arguments[: 1 + (operation == "mod")]))
-            case operation if operation in OPERATIONS:
+            case operation if len(arguments) == _ARGUMENT_COUNTS.get(operation):
                 return apply(operation, *arguments)
         raise UnsupportedModelError(f"it calls {function}()")
 
@@ -98,7 +103,7 @@ def parse(text: str) -> Node:
     """Return the tree of one expression, or raise `UnsupportedModelError`."""
     try:
         tree = _parser().parse(text.replace("/*Real*/", ""))
-    except (LarkError, TypeError):  # TypeError: a known function, with other arguments.
+    except LarkError:
         raise UnsupportedModelError(f"it holds the expression {text[:80]}") from None
     assert isinstance(tree, Node)
     return tree

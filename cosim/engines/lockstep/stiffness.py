@@ -34,4 +34,4 @@ def stable_steps_per_min(
             direction /= growths[-1]
         rate_per_min = np.prod(growths[-_AVERAGED:], axis=0) ** (1 / _AVERAGED)
     # Where no rate is found, as at a kink, the error control finds the step by itself.
-    return np.clip(np.nan_to_num(rate_per_min, posinf=0) / _STABLE_RATE, 1e-3, 512)
+    return np.clip(np.nan_to_num(rate_per_min, posinf=0) / _STABLE_RATE, 1e-3, 4096)

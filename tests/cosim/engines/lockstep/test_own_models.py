@@ -1,0 +1,117 @@
+"""Small models with known solutions, translated by the real compiler."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from cosim.engines.choice import choose_engine, open_engine
+from cosim.engines.protocol import Patients, inputs_at_rest
+from cosim.errors import InputError, SimulationError, UnsupportedModelError
+from cosim.models.catalog import load_model
+from cosim.models.interface import CARBS, INSULIN
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    def make(declarations, equations):
+        path = tmp_path_factory.mktemp("model") / "Small.mo"
+        path.write_text(
+            f"model Small input Real insulin; input Real carbs; output Real plasmaGlucose; "
+            f"{declarations} equation {equations} end Small;"
+        )
+        return load_model(path)
+
+    return make
+
+
+@pytest.fixture(scope="module")
+def tank(model):
+    return model(
+        "parameter Real k = 0.05; parameter Real growth = 0; parameter Real limit = 1e30;"
+        "Real x(start=100, fixed=true, nominal=100);",
+        "60*der(x) = carbs - k*(x - 50) + growth*x^2; plasmaGlucose = x;"
+        'assert(x < limit, "The tank ran over");',
+    )
+
+
+def started(model, **parameters):
+    columns = {name: np.array(values, dtype=float) for name, values in parameters.items()}
+    slots = len(next(iter(columns.values()), [0]))
+    engine = open_engine("lockstep", Patients(model, tuple(map(str, range(slots))), columns))
+    engine.reset(np.ones(slots, dtype=bool))
+    return engine
+
+
+def after(engine, minutes, carbs=0.0, insulin=0.0):
+    inputs = inputs_at_rest(minutes, engine.glucose_mg_dl.shape[1])
+    inputs[CARBS], inputs[INSULIN] = carbs, insulin
+    engine.advance(inputs, np.ones(inputs.shape[2], dtype=bool))
+    return engine.glucose_mg_dl[0].copy()
+
+
+def test_slow_and_very_stiff_patients_follow_the_closed_form(tank):
+    k = np.geomspace(1e-3, 2000, 21)
+    engine = started(tank, k=k)
+    for minute in range(5, 61, 5):
+        level = 50 + 2 / k
+        expected = level + (100 - level) * np.exp(-k * minute)
+        assert_allclose(after(engine, 5, carbs=2), expected, atol=0.15)
+
+
+def test_a_stiff_neighbour_changes_not_one_bit(tank):
+    alone = after(started(tank, k=[0.05]), 30, carbs=2)
+    assert_array_equal(after(started(tank, k=[900, 0.05, 3]), 30, carbs=2)[1], alone[0])
+
+
+def test_a_model_that_blows_up_is_an_error_that_names_the_patient(tank):
+    with pytest.raises(SimulationError, match="patient '1'"):
+        after(started(tank, growth=[0, 1]), 5)
+
+
+def test_an_assert_stops_the_run_with_its_message(tank):
+    with pytest.raises(SimulationError, match="patient '2': The tank ran over"):
+        after(started(tank, limit=[1e9, 1e9, 120]), 30, carbs=5)
+    with pytest.raises(InputError, match="patient '0': The tank ran over"):
+        started(tank, limit=[90])
+
+
+def test_time_functions_and_events_on_inputs(model):
+    engine = started(
+        model(
+            "Real x(start=0, fixed=true, nominal=1); Real y(start=0, fixed=true, nominal=1);"
+            "discrete Real meals(start=0, fixed=true);",
+            "der(x) = cos(time/600)/600; 60*der(y) = if insulin > 0.5 then 1 else 0;"
+            "when carbs > 1e-6 then meals = pre(meals) + 1; reinit(y, 0); end when;"
+            "plasmaGlucose = 100 + sqrt(2 + x) + atan2(x, 2) + log10(3 + x) + exp(-y);",
+        )
+    )
+    after(engine, 7, carbs=5)
+    after(engine, 3, insulin=1)
+    assert_allclose([engine.read(name)[0] for name in ("meals", "y")], [1, 3])
+    glucose = after(engine, 10, carbs=1, insulin=1)
+
+    x = np.sin(2)
+    assert_allclose([engine.read(name)[0] for name in ("meals", "y", "x")], [2, 10, x], atol=1e-3)
+    expected = 100 + np.sqrt(2 + x) + np.arctan2(x, 2) + np.log10(3 + x) + np.exp(-10)
+    assert_allclose(glucose, expected, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("extra", "reason"),
+    [
+        ("y + exp(y) = x;", "algebraic loop"),
+        ("y = if x > 120 then 1 else 0;", "event that depends on"),
+        ("y = 0; when x > 120 then reinit(x, 100); end when;", "event that depends on"),
+        ("when sample(0, 300) then y = x; end when;", "sample"),
+        ("y = delay(x, 600);", "delay"),
+    ],
+)
+def test_what_cannot_be_run_exactly_goes_to_the_fmu_with_the_reason(model, extra, reason):
+    hard = model(
+        "Real x(start=100, fixed=true); Real y;", f"der(x) = carbs - y; plasmaGlucose = x; {extra}"
+    )
+    engine, why = choose_engine("auto", hard)
+    assert engine == "fmpy"
+    assert reason in why
+    with pytest.raises(UnsupportedModelError, match="--engine fmpy"):
+        choose_engine("lockstep", hard)
