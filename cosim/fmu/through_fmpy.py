@@ -199,7 +199,7 @@ class Fmi3Calls(_FmpyCalls):
         self._get = _bare(self._unit.dll, "fmi3GetFloat64")
         self._step = _bare(self._unit.dll, "fmi3DoStep")
         self._ended, self._early = c_bool(), c_bool()
-        self._results = tuple(map(byref, (c_bool(), self._ended, self._early, c_double())))
+        self._results = (byref(c_bool()), byref(self._ended), byref(self._early), byref(c_double()))
 
     def set(self, selection: Selection, values: Sequence[float]) -> None:
         if not selection.all_doubles:
