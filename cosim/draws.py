@@ -35,7 +35,7 @@ def uniform(key: Any, counter: int) -> float:
 
 
 @inlined
-def normal(key: Any, counter: int) -> float:
+def normal(key: Any, counter: Any) -> float:
     bits = branch(key, counter)
     radius = math.sqrt(-2.0 * log(_share(bits)))
     return radius * small_sine(math.pi * (_share(bits >> np.uint64(32)) - 0.5))

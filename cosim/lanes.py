@@ -9,11 +9,13 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 
-LANES = 8
+intrinsic: Any = extending.intrinsic  # Its stubs describe the definition, not the call.
+
+LANES = 8  # Two AVX2 registers. With fewer, latency shows; with more, registers run out.
 _ELEMENTS = {
     types.float64: ir.DoubleType(),
     types.int64: ir.IntType(64),
@@ -23,7 +25,7 @@ _POINTER = types.CPointer(types.float64)
 _INDEX = ir.IntType(32)
 
 
-class Lanes(types.Type):  # type: ignore[misc]
+class Lanes(types.Type):
     def __init__(self, element: Any) -> None:
         self.element = element
         super().__init__(f"Lanes({element})")
@@ -81,6 +83,11 @@ for _name, _sign in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "=="}.i
     )
 
 
+def _define_unary(function: Any, kind: Lanes, emit: Any) -> None:
+    type_callable(function)(lambda _: lambda value: kind if value == kind else None)
+    lower_builtin(function, kind)(lambda _, builder, __, values: emit(builder, *values))
+
+
 def _call(builder: Any, name: str, result: Any, *values: Any) -> Any:
     signature = ir.FunctionType(result, [value.type for value in values])
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), values)
@@ -91,10 +98,7 @@ for _function, _kind, _emit in (
     (operator.invert, _FLAGS, lambda builder, flags: builder.xor(flags, flags.type([1] * LANES))),
     (abs, _FLOATS, lambda builder, row: _call(builder, f"llvm.fabs.v{LANES}f64", row.type, row)),
 ):
-    type_callable(_function)(lambda _, kind=_kind: lambda value: kind if value == kind else None)
-    lower_builtin(_function, _kind)(
-        lambda _, builder, __, values, emit=_emit: emit(builder, *values)
-    )
+    _define_unary(_function, _kind, _emit)
 
 
 def _select(_: Any, condition: Any, yes: Any, no: Any) -> Any:

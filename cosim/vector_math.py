@@ -17,16 +17,17 @@ _OPTIONS: dict[str, Any] = {
     "error_model": "numpy",
     "no_cfunc_wrapper": True,
 }
+_INNER = _OPTIONS | {"no_cpython_wrapper": True}
 
 
 def inlined(function: Function) -> Function:
     """Compile a function into each of the compiled functions that call it."""
-    return njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
+    return njit(forceinline=True, **_INNER)(function)
 
 
 def called(function: Function) -> Function:
     """Compile a function that only other compiled functions call."""
-    return njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+    return njit(**_INNER)(function)
 
 
 def compiled(function: Function) -> Function:

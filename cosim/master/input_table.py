@@ -78,7 +78,7 @@ def read_schedule(inputs: str | Path | pd.DataFrame, patients: Patients) -> Sche
             unknown = table["patient"][rows.isna().to_numpy()].iloc[0]
             elsewhere = _known_elsewhere(patients, table["patient"][rows.isna().to_numpy()])
             remedy = f"The cohort has no such patient. {suggest(unknown, patients.names)}"
-            refuse(rows.isna() & ~(elsewhere and rows.notna().any()), "patient", remedy)
+            refuse(rows.isna() & (not (elsewhere and rows.notna().any())), "patient", remedy)
             keep = rows.notna().to_numpy()
             table, minute, rows = table[keep], minute[keep], rows[keep]
             driven = {port: values[keep] for port, values in driven.items()}

@@ -30,11 +30,11 @@ class Setup(Settings):
     parameters: dict[str, float] = {}  # Set on every patient.
     scenario: str | Scenario = "random-meals"
     engine: str = "auto"
-    sensor: Sensor = Field("dexcom-g6", validate_default=True)  # type: ignore[assignment]
+    sensor: Sensor = Field("dexcom-g6", validate_default=True)
     therapy: Literal["pump", "pens"] | None = None  # By default a pump.
-    pump: Pump = Field("omnipod", validate_default=True)  # type: ignore[assignment]
-    pen: Pen = Field("half-unit", validate_default=True)  # type: ignore[assignment]
-    long_acting_pen: Pen = Field("long-acting", validate_default=True)  # type: ignore[assignment]
+    pump: Pump = Field("omnipod", validate_default=True)
+    pen: Pen = Field("half-unit", validate_default=True)
+    long_acting_pen: Pen = Field("long-acting", validate_default=True)
     days: float | None = Field(None, gt=0, le=MOST_DAYS)  # By default the scenario's, or 1.
     step_min: int | None = Field(None, ge=1, le=DAY_MIN)  # By default the sensor's interval.
     seed: Seed = 0

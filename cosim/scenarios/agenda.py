@@ -101,7 +101,7 @@ def _begin(which: Mask, codes: Integers, amounts: Floats, clocks: Integers, leve
             for channel in range(CHANNELS):
                 levels[channel, slot] = 0.0
             clocks[_CURSOR, slot] = clocks[_RESCUE_MINUTE, slot] = 0
-            _catch_up(slot, np.int64(-1), codes, amounts, clocks, levels)
+            _catch_up(slot, -1, codes, amounts, clocks, levels)
 
 
 @inlined

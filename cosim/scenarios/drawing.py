@@ -10,7 +10,7 @@ from cosim.draws import MEALS_AND_EVENTS, branch, normal, uniform
 from cosim.randomness import Keys
 from cosim.scenarios.events import ANNOUNCED, MOST_RAMP_STEPS, RAMP_STEP_MIN, STOMACH
 from cosim.scenarios.scenario import DAY_MIN
-from cosim.vector_math import called, compiled
+from cosim.vector_math import called, compiled, inlined
 
 CHANNEL_BITS = 4  # An entry's code is its minute, shifted by this, plus its channel.
 NEVER = 1 << 60
@@ -19,7 +19,7 @@ _OCCURS, _WINDOW, _SIZE, _SIZE_WINDOW, _TOLD, _COUNT, _TIME = range(7)
 _MOST_REDRAWS = 200
 
 
-@called
+@inlined
 def _insert(
     codes: Integers, amounts: Floats, count: int, minute: int, channel: int, amount: float
 ) -> int:
@@ -63,7 +63,7 @@ def _draw_event(
             told = event.count_factor * size + event.count_fixed
             told *= max(1.0 + _draw_normal(key, _COUNT, event.count_sd), 0.0)
             told_minute = minute + event.announce_delay_min
-            count = _insert(codes, amounts, count, told_minute, np.int64(ANNOUNCED), told)
+            count = _insert(codes, amounts, count, told_minute, ANNOUNCED, told)
         size *= event.eaten
     if event.duration_min == 0:
         return _insert(codes, amounts, count, minute, event.channel, size)
@@ -100,7 +100,7 @@ def draw_runs(
             continue
         key = branch(keys[slot], MEALS_AND_EVENTS)
         first, singles, end = spans[slot, 0], spans[slot, 1], spans[slot, 2]
-        own_codes, own_amounts, count, single = codes[slot], amounts[slot], np.int64(0), singles
+        own_codes, own_amounts, count, single = codes[slot], amounts[slot], 0, singles
         for day in range(days):
             due = single
             while due < end and events[due].first_minute < (day + 1) * DAY_MIN:

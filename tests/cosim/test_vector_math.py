@@ -18,7 +18,10 @@ def computed(x, y):
 
 @njit
 def drawn(key, count):
-    return np.array([[draws.uniform(key, n), draws.normal(key, count + n)] for n in range(count)])
+    values = np.empty((count, 2))
+    for n in range(count):
+        values[n] = draws.uniform(key, n), draws.normal(key, count + n)
+    return values
 
 
 @given(st.floats(-600, 600))
