@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from cosim.arrays import Floats
+from cosim.errors import InputError
 
 
 class Estimate(NamedTuple):
@@ -33,8 +34,10 @@ def independent_values(runs: pd.DataFrame, metrics: Sequence[str]) -> pd.DataFra
 
     A trial of a single patient can only speak of that patient, and keeps a row per repeat.
     """
-    by_patient = runs.groupby("patient", sort=False, observed=True)[list(metrics)].mean()
-    return by_patient if len(by_patient) > 1 else runs[list(metrics)]
+    patient, names = pd.factorize(runs["patient"])
+    if len(names) in (1, len(runs)):
+        return runs[list(metrics)]
+    return runs[list(metrics)].groupby(patient).mean()
 
 
 def paired_differences(
@@ -42,7 +45,15 @@ def paired_differences(
 ) -> dict[str, Estimate]:
     """Estimate `runs` minus `baseline`, over the patients and repeats that both have."""
     keys = ["patient", "repeat"]
-    pairs = runs[[*keys, *metrics]].merge(baseline[[*keys, *metrics]], on=keys, validate="1:1")
-    differences = pd.DataFrame({name: pairs[f"{name}_x"] - pairs[f"{name}_y"] for name in metrics})
-    values = independent_values(differences.assign(patient=pairs["patient"]), metrics)
+    if not all(runs[key].array.equals(baseline[key].array) for key in keys):
+        rows = [each[keys].assign(row=np.arange(len(each))) for each in (runs, baseline)]
+        try:
+            pairs = rows[0].merge(rows[1], on=keys, validate="1:1")
+        except pd.errors.MergeError:
+            raise InputError(
+                "A patient's repeat appears twice for a controller. Keep one."
+            ) from None
+        runs, baseline = runs.iloc[pairs["row_x"]], baseline.iloc[pairs["row_y"]]
+    differences = runs[list(metrics)] - baseline[list(metrics)].to_numpy()
+    values = independent_values(differences.assign(patient=runs["patient"].array), metrics)
     return {name: estimate(values[name].to_numpy(dtype=np.float64)) for name in metrics}

@@ -26,13 +26,15 @@ def fill_percentiles(runs: Floats, shares: Floats, out: Floats) -> None:
             lowest = values[i] if values[i] < lowest else lowest
             highest = values[i] if values[i] > highest else highest
         if not 0 < highest - lowest < np.inf:
-            out[run] = lowest if lowest == highest else np.nan
+            for k in range(len(shares)):
+                out[run, k] = lowest if lowest == highest else np.nan
             continue
         scale = (n_buckets - 0.5) / (highest - lowest)
         for i in range(len(values)):
             position = (values[i] - lowest) * scale
             bucket_of[i] = np.int32(position if position < n_buckets else n_buckets)
-        counts[:], is_wanted[:] = 0, False
+        for bucket in range(n_buckets + 1):
+            counts[bucket], is_wanted[bucket] = 0, False
         for i in range(len(values)):
             counts[bucket_of[i]] += 1
 
@@ -51,7 +53,21 @@ def fill_percentiles(runs: Floats, shares: Floats, out: Floats) -> None:
             if is_wanted[bucket_of[i]]:
                 kept[n_kept] = values[i]
                 n_kept += 1
-        kept[:n_kept].sort()
+        _shell_sort(kept, n_kept)
         for k in range(len(shares)):
             below, above = kept[places[2 * k]], kept[places[2 * k + 1]]
             out[run, k] = below + shares[k] * last % 1 * (above - below)
+
+
+@njit(inline="always")
+def _shell_sort(values: Floats, n: int) -> None:
+    """Sort the first `n` values. Numba's own sort would add over a second to the first run."""
+    gap = n
+    while gap > 1:
+        gap = gap // 3 + 1 if gap > 2 else 1
+        for i in range(gap, n):
+            value, place = values[i], i
+            while place >= gap and values[place - gap] > value:
+                values[place] = values[place - gap]
+                place -= gap
+            values[place] = value

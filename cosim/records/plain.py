@@ -20,7 +20,9 @@ _GLUCOSE = (
     UNIT,
     "^value|^reading|^wert",
 )
-_NOT_GLUCOSE = "rate|trend|change|min$|keto|target|units?$|source|type|time|date|id$"
+_NOT_GLUCOSE = (
+    "rateof|rate$|trend|change|min$|keto|glucag|glucid|target|units?$|source|type|time|date|id$"
+)
 _TIME = (
     "time|date|zeit|datum|fecha|hora|heure|tijd|^(data|ora|tid|ts|t)$|min(ute)?s?$|时间|時刻|日時"
 )
@@ -41,6 +43,8 @@ def plain_layout(grid: Grid) -> Layout | None:
         return layout
     # A title may mention both words, so the header is the last such row.
     for line, header in reversed(top):
+        if any(re.match(r"[\d.,]+$|\d.*\d:\d\d", cell) for cell in header):
+            continue  # Data, whatever its notes say.
         glucose = _glucose_column(grid, line, header)
         times = [i for i, name in enumerate(header) if re.search(_TIME, column_key(name))]
         if glucose is not None and (times := [i for i in times if i != glucose]):
@@ -127,8 +131,10 @@ def _time_column(
         return (f"{header[date]}, {header[clock]}", days + " " + body[clock]), []
     if stamp is not None:
         return (header[stamp], body[stamp]), []
-    name, cells = header[times[0]], body[times[0]]
-    if re.match(_ELAPSED, column_key(name)):
+    elapsed = find_column(header, _ELAPSED)
+    place = times[0] if elapsed is None else elapsed
+    name, cells = header[place], body[place]
+    if elapsed is not None:
         minutes = parse_numbers(grid, cells.to_frame(name))[name].to_numpy()
         if not (known := np.abs(minutes) < 1e8).all():
             raise grid.error(cells.index[known.argmin()], name, "give the minutes since the start.")

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
 from cosim.outcomes.comparison import independent_values
@@ -28,21 +29,25 @@ class Arm:
 
 def split_arms(outcomes: pd.DataFrame, digest: Digest, only_model: str) -> list[Arm]:
     """Return the arms in order of appearance. Without a `model` column all are `only_model`'s."""
-    controllers = list(outcomes["controller"].unique())
-    by_model = (
-        outcomes.groupby("model", sort=False, observed=True)
-        if "model" in outcomes
-        else [(only_model, outcomes)]
-    )
-    return [
-        Arm(
-            model=str(model),
-            controller=str(controller),
-            color=series_color(controllers.index(controller)),
-            runs=runs,
-            patients=independent_values(runs, list(metrics())),
-            digest=digest.arms.get((str(model), str(controller))),
+    controller_of, controllers = pd.factorize(outcomes["controller"])
+    model_of, models = pd.factorize(outcomes.get("model", pd.Series([only_model])))
+    arm_of = model_of * len(controllers) + controller_of
+    arms = []
+    for arm in np.unique(arm_of):
+        rows = np.flatnonzero(arm_of == arm)
+        # A slice shares the table's memory, which counts at a million runs.
+        in_a_row = rows[-1] - rows[0] == len(rows) - 1
+        runs = outcomes.iloc[rows[0] : rows[-1] + 1] if in_a_row else outcomes.iloc[rows]
+        model, controller = divmod(int(arm), len(controllers))
+        names = str(models[model]), str(controllers[controller])
+        arms.append(
+            Arm(
+                model=names[0],
+                controller=names[1],
+                color=series_color(controller),
+                runs=runs,
+                patients=independent_values(runs, list(metrics())),
+                digest=digest.arms.get(names),
+            )
         )
-        for model, of_model in by_model
-        for controller, runs in of_model.groupby("controller", sort=False, observed=True)
-    ]
+    return arms

@@ -100,7 +100,9 @@ def cvga_chart(low_mg_dl: Floats, high_mg_dl: Floats, color: str) -> Chart:
     shares = 100 * np.bincount(cvga_cell(low_mg_dl, high_mg_dl), minlength=9) / max(len(x), 1)
     for cell, (zone, share) in enumerate(zip(CVGA_ZONES, shares, strict=True)):
         text = zone if not share else f"{zone} {share:.0f}%" if share >= 1 else f"{zone} <1%"
-        chart.text(cell % 3, cell // 3 + 1, text, INK if share else MUTED, "start", (6, 12))
+        row, column = divmod(cell, 3)
+        edge, shift = (row + 1, 12) if row else (0, -10)  # Away from where points gather.
+        chart.text(column + 1, edge, text, INK if share else MUTED, "end", (-6, shift))
     return chart
 
 

@@ -29,15 +29,13 @@ _MOST_FOR_ALL_PAIRS = 4
 def summary(arms: Sequence[Arm]) -> Markup:
     several_models = _has_several_models(arms)
     header = [
-        *(["Model"] if several_models else []),
         "Controller",
         *(Cell(_METRICS[k].label, _METRICS[k].goal or _METRICS[k].unit) for k in _HEADLINE),
         Cell("Failed", "runs"),
     ]
     rows = [
         [
-            *([arm.model] if several_models else []),
-            Cell(arm.controller, color=arm.color),
+            Cell(arm.controller, f"on {arm.model}" if several_models else "", color=arm.color),
             *(_mean_and_sd(arm, name) for name in _HEADLINE),
             _failures(arm),
         ]
@@ -54,7 +52,7 @@ def summary(arms: Sequence[Arm]) -> Markup:
         "Summary",
         "Mean ± standard deviation across patients, or across repeats if there is one patient. "
         "Glucose is in mg/dL, and marks set the mean against the consensus target for most adults.",
-        page.table(header, rows, n_labels=1 + several_models),
+        page.table(header, rows),
         page.folded("All metrics", everything),
     )
 
@@ -63,7 +61,9 @@ def time_in_ranges(arms: Sequence[Arm]) -> Markup:
     return page.section(
         "Time in ranges",
         "The targets for lows and highs are met when the green bar reaches past both dashed lines.",
-        range_bars([(_name(arm, arms), dict(arm.patients.mean())) for arm in arms]),
+        range_bars(
+            [(_name(arm, arms), {k: arm.patients[k].mean() for k in _HEADLINE}) for arm in arms]
+        ),
         range_legend(),
     )
 
@@ -129,7 +129,8 @@ def differences(arms: Sequence[Arm]) -> Markup:
     return page.section(
         "Paired differences",
         "Every controller met the same patients, meals and sensor noise. Means with 95% t "
-        f"intervals, marked where they exclude zero, uncorrected for multiple comparisons. {basis}",
+        "intervals, uncorrected for multiple comparisons. Marks show a clear gain or loss: one "
+        f"whose interval excludes zero. {basis}",
         page.table(["Difference", *header], rows),
         page.figure("", page.columns(2, *charts)),
     )

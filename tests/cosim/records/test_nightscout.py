@@ -1,0 +1,97 @@
+import json
+
+import numpy as np
+import pytest
+
+from cosim.errors import InputError
+
+MIDNIGHT_MS = 1_709_510_400_000  # 4 March 2024, UTC.
+ENTRIES = [
+    {"type": "sgv", "sgv": 100 + i, "date": MIDNIGHT_MS + i * 300_000} for i in reversed(range(200))
+]
+PROFILE = {
+    "defaultProfile": "Usual",
+    "store": {
+        "Sick": {"basal": [{"time": "00:00", "value": 9}]},
+        "Usual": {
+            "timezone": "Europe/Berlin",
+            "units": "mmol",
+            "basal": [{"time": "00:00", "value": "0.8"}, {"time": "06:00", "value": 1.0}],
+        },
+    },
+}
+
+
+def treatment(utc, kind, **fields):
+    return {"created_at": f"2024-03-04T{utc}:00.000Z", "eventType": kind, **fields}
+
+
+def by_clock(series):
+    return {f"{time:%H:%M}": value for time, value in series.items()}
+
+
+def test_only_sensor_values_count(read):
+    entries = [
+        {"type": "sgv", "sgv": "120", "dateString": "2024-03-04T00:10:00-0700"},
+        {"type": "sgv", "sgv": 5, "dateString": "2024-03-04T00:05:00-0700"},
+        {"type": "mbg", "mbg": 99, "glucose": 99, "dateString": "2024-03-04T00:02:00-0700"},
+        {"sgv": 300, "isValid": False, "dateString": "2024-03-04T00:01:00-0700"},
+        {"sgv": 110, "dateString": "2024-03-04T07:00:00Z", "utcOffset": -420},
+    ]
+    assert by_clock(read(json.dumps(entries)).glucose_mg_dl) == {"00:00": 110, "00:10": 120}
+
+
+def test_utc_is_said_so_unless_a_zone_is_given(read):
+    assert "--timezone" in read(json.dumps(ENTRIES)).notes[0]
+    record = read(json.dumps({"result": ENTRIES}), timezone="Asia/Kolkata")
+    assert (f"{record.glucose_mg_dl.index[0]:%H:%M}", record.notes) == ("05:30", ())
+
+
+def test_treatments_and_the_profile_beside_the_entries_are_read(read, tmp_path):
+    treatments = [
+        treatment("01:00", "Temp Basal", absolute=0, rate=0, duration=60),
+        treatment("01:30", "Temp Basal", rate=2, duration=15),
+        treatment("04:30", "Temp Basal", percent=-50, duration=60),
+        treatment("08:00", "Temp Basal", absolute=3, duration=120),
+        treatment("08:10", "Temp Basal", duration=0),
+        treatment("09:00", "Suspend Pump"),
+        treatment("09:20", "Resume Pump"),
+        *[treatment("06:00", "Meal Bolus", insulin=4, carbs=40)] * 2,
+        treatment("07:00", "SMB", insulin=0.3, carbs=None),
+        treatment("10:00", "Bolus", insulin=12, insulinType="Tresiba"),
+    ]
+    (tmp_path / "treatments.json").write_text(json.dumps(treatments))
+    (tmp_path / "profile.json").write_text(json.dumps([PROFILE]))
+    record = read(json.dumps(ENTRIES), name="entries.json")
+
+    assert record.unit == "mmol/L"
+    assert by_clock(record.carbs_g) == {"07:00": 40}
+    assert by_clock(record.bolus_u) == {"07:00": 4, "08:00": 0.3}
+    assert by_clock(record.long_acting_u) == {"11:00": 12}
+    assert by_clock(record.basal_u_h) == {
+        **{"00:00": 0.8, "02:00": 0, "02:30": 2, "02:45": 0.8, "05:30": 0.4, "06:00": 0.5},
+        **{"06:30": 1, "09:00": 3, "09:10": 1, "10:00": 0, "10:20": 1},
+    }
+
+
+def test_without_a_profile_the_scheduled_rate_is_unknown(read):
+    temporary = treatment("01:00", "Temp Basal", rate=2, duration=30)
+    record = read(json.dumps({"entries": ENTRIES, "treatments": [temporary]}))
+    np.testing.assert_array_equal(record.basal_u_h, [np.nan, 2, np.nan])
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ([{"sgv": "high", "date": MIDNIGHT_MS}], "document 1, field 'sgv'"),
+        ([*ENTRIES[:1], {"sgv": 100}], "document 2, field 'date'"),
+        ([treatment("06:00", "Bolus", insulin=1)], "no entry with 'sgv'"),
+        ([], "no entry with 'sgv'"),
+        ([1, 2], "not an array of Nightscout documents"),
+        ({"entries": ENTRIES, "profile": {"store": 1}}, "field 'basal'"),
+        ({"entries": ENTRIES, "treatments": [treatment("06:00", "", carbs=-1)]}, "negative"),
+    ],
+)
+def test_faulty_documents_are_named(read, content, message):
+    with pytest.raises(InputError, match=message):
+        read(json.dumps(content), name="site.json")

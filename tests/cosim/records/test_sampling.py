@@ -1,0 +1,68 @@
+import numpy as np
+import pandas as pd
+import pytest
+from pytest import approx
+
+from cosim.outcomes.scoring import Scoring
+from cosim.outcomes.table import score
+from cosim.records.sampling import sample
+
+START = pd.Timestamp("2024-10-27")
+
+
+def rows(minutes, glucose):
+    pairs = zip(*np.broadcast_arrays(minutes, glucose), strict=True)
+    return [f"{START + pd.Timedelta(seconds=round(60 * m))},{g}" for m, g in pairs]
+
+
+def outcomes(record):
+    return score(sample(record).traces, Scoring(glucose="cgm")).iloc[0]
+
+
+def test_jitter_shuffling_and_repeats_change_nothing(read):
+    random = np.random.default_rng(0)
+    glucose = random.integers(40, 400, 600)
+    minutes = np.arange(600) * 5 + 2.5 + random.uniform(-0.3, 0.3, 600)
+    lines = rows(minutes, glucose) + rows(minutes[:200], glucose[:200])
+    lines += rows(minutes[400:] + 0.2, glucose[400:])  # From a second uploader.
+    record = read("time,glucose", *random.permutation(lines))
+    assert sample(record).traces.signals["cgm_mg_dl"][:, 0].tolist() == glucose.tolist()
+
+
+def test_a_two_hour_gap_counts_in_no_range(read):
+    minutes = np.r_[0:60:5, 180:240:5]
+    ours = outcomes(read("time,glucose", *rows(minutes, np.repeat([200, 100], 12))))
+    assert ours[["tir", "tar180", "coverage", "high_events"]].tolist() == [50, 50, 50, 1]
+
+
+@pytest.mark.parametrize("arrange", [list, sorted, reversed])
+def test_both_passes_of_an_hour_that_the_clock_repeats_count(read, arrange):
+    minutes, glucose = np.r_[0:180:5, 120:360:5], 100 + np.arange(84)
+    record = read("time,glucose", *arrange(rows(minutes, glucose)))
+    assert record.glucose_mg_dl.tolist() == glucose.tolist()
+    assert outcomes(record)[["days", "coverage"]].tolist() == approx([7 / 24, 100])
+
+
+def test_a_faster_sensor_does_not_outweigh_a_slower_one(read):
+    lines = rows(np.r_[0:4320:15], 100) + rows(np.r_[4320:8640:5], 200)
+    ours = outcomes(read("time,glucose", *lines))
+    # The one reading at the change may get either sensor's period: 15 minutes are 0.17%.
+    assert ours[["tir", "coverage"]].tolist() == approx([50, 100], abs=0.17)
+
+
+def test_two_sensors_worn_at_once_do_not_stretch_time(read):
+    lines = rows(np.r_[0:8640:5], 100) + rows(np.r_[1:2880:5], 110)
+    assert outcomes(read("time,glucose", *lines))[["days", "coverage"]].tolist() == [6, 100]
+
+
+def test_meals_and_insulin_land_in_the_sample_that_they_follow(read):
+    record = read(
+        "time,glucose,carbs,basal",
+        "2024-03-04 07:00,100,,1.2",
+        "2024-03-04 07:05,101,,",
+        "2024-03-04 07:07:30,,30,0",
+        "2024-03-04 07:10,102,,",
+    )
+    signals = sample(record).traces.signals
+    assert signals["carbs_g"][:, 0].tolist() == [0, 30, 0]
+    assert signals["basal_u"][:, 0].tolist() == approx([0.1, 0.05, 0])

@@ -1,0 +1,84 @@
+import re
+
+import lxml.html
+import pandas as pd
+import pytest
+
+from cosim.reports.digest import Digest, merge
+from cosim.reports.trial import ModelFacts, RunFacts, write_report
+
+
+@pytest.fixture
+def report(tmp_path):
+    def report(*chunks, digest=None, **facts):
+        outcomes = pd.concat([outcomes for _, outcomes, _ in chunks])
+        models = [
+            ModelFacts(name=name, engine="lockstep", replay_gap_mg_dl=0.0123)
+            for name in outcomes["model"].unique()
+        ]
+        digest = digest or merge(digest for *_, digest in chunks)
+        write_report(tmp_path / "report.html", outcomes, digest, RunFacts(models=models, **facts))
+        return lxml.html.parse(tmp_path / "report.html").getroot()
+
+    return report
+
+
+def section(page, title):
+    return page.xpath(f"//section[h2='{title}']")[0]
+
+
+def test_the_report_states_what_was_measured(chunk, report):
+    first, second = chunk(range(24)), chunk(range(24), controller="mpc", shift=20)
+    page = report(first, second, settings={"Sensor": "dexcom-g6"})
+
+    summary = section(page, "Summary").xpath(".//tbody/tr")
+    assert f"{second[1]['tir'].mean():.1f} ±" in summary[1][1].text_content()
+    assert "+20 20 to 20" in section(page, "Paired differences").text_content()
+    assert len(section(page, "The worst patients").xpath(".//figure//figure")) == 6
+    for words in ("research only", "12 patients · 2 repeats · 2 days", "0.012 mg/dL", "Kanderian"):
+        assert words in page.text_content()
+    assert "Vettoretti" in section(page, "Papers to cite").text_content()
+    assert not page.xpath("//*[@src or @href]")
+
+
+def test_failures_are_announced_and_draw_no_broken_shapes(chunk, report):
+    page = report(chunk(range(6), fails=[1, 2]))
+    assert "2 of 6 runs failed" in page.text_content()
+    assert not re.search(r"\b(nan|inf)\b|nan ", lxml.html.tostring(page, encoding=str))
+
+
+def test_several_models_are_compared_for_each_controller(chunk, report):
+    arms = [chunk(range(6), model=m, controller=c) for m in ("mvp", "hovorka") for c in "ab"]
+    page = report(*arms)
+    charts = section(page, "Each controller across models").xpath(".//svg")
+    assert ["hovorka" in chart.text_content() for chart in charts] == [True] * 6
+    assert len(page.xpath("//section[h2='Paired differences']")) == 2
+
+
+def test_names_stay_text(chunk, report):
+    name = '"><script>alert(1)</script>'
+    arms = [
+        chunk([0, 2], name=name + "{}", controller=c, model=m)
+        for c in (name, "b")
+        for m in (name, "m")
+    ]
+    page = report(*arms, title=name, settings={name: name}, citations=[name])
+    assert not page.xpath("//script")
+    assert page.findtext(".//h1") == name
+
+
+@pytest.mark.parametrize("n_samples", [1, 12])
+def test_the_smallest_trial_has_a_report(chunk, report, n_samples):
+    page = report(*(chunk([0], n_samples=n_samples, controller=name) for name in "ab"))
+    assert "1 patient ·" in page.text_content()
+
+
+def test_outcomes_alone_give_the_tables(chunk, report):
+    titles = report(chunk(range(4)), digest=Digest()).xpath("//h2/text()")
+    assert "Summary" in titles
+    assert "Glucose over time" not in titles
+
+
+def test_the_page_does_not_grow_with_the_runs(chunk, report):
+    sizes = [len(lxml.html.tostring(report(chunk(range(n), n_samples=72)))) for n in (2000, 20_000)]
+    assert sizes[1] < 1.05 * sizes[0] < 100_000
