@@ -15,6 +15,7 @@ from cosim.arrays import Floats, PerPatient
 from pycontrol.controllers.options import GlucoseMgDl
 
 Share = Annotated[float, Field(ge=0, le=1)]
+Change = Annotated[float, Field(ge=0, le=0.9)]
 Gain = Annotated[float, Field(ge=0, le=5)]
 
 _DAYS_IN_A_WEEKLY_MEAN = 3
@@ -28,9 +29,9 @@ class Ilc:
     gain: Gain = 0.25  # A weekly update doubles it, since the dose has had time to act in full.
     update: Literal["daily", "weekly"] = "daily"
     q_filter: Share = 1.0  # The share of all that was learnt which an update keeps.
-    max_change: Annotated[float, Field(ge=0, le=0.9)] = 0.2
+    max_change: Change = 0.2
     low_mg_dl: GlucoseMgDl = 70.0
-    low_cut: Annotated[float, Field(ge=0, le=0.9)] = 0.05  # The least that a low takes off.
+    low_cut: Change = 0.05  # The least that a low takes off.
     wait_days: Annotated[int, Field(ge=1)] = 3  # A long-acting depot takes this long to fill.
 
 

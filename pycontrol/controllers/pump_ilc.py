@@ -9,7 +9,7 @@ from pydantic.dataclasses import dataclass
 from cosim.arrays import Floats
 from pycontrol.controllers import basal_bolus
 from pycontrol.controllers.daily import DailyClock
-from pycontrol.controllers.ilc import Ilc, Learner
+from pycontrol.controllers.ilc import Change, Ilc, Learner, Share
 from pycontrol.controllers.options import GlucoseMgDl
 from pycontrol.protocol import Dose, Needs, Observation, Profile
 
@@ -31,13 +31,15 @@ class State(NamedTuple):
 class PumpIlc(Ilc):
     """basal-bolus, with a 24-hour basal profile learnt by iterative learning control.
 
-    An hour's rate answers for the mean reading `lead_h` hours later, and for any low from then
-    until twice that. The pump stops while the reading is below `low_mg_dl`.
+    An hour's rate answers for the mean reading `lead_h` hours later, and for any low within
+    twice that time. The pump stops while the reading is below `low_mg_dl`.
     """
 
     target_mg_dl: GlucoseMgDl = 130.0
+    q_filter: Share = 0.95
+    low_cut: Change = 0.1
     wait_days: Annotated[int, Field(ge=1)] = 1
-    lead_h: Annotated[int, Field(ge=0, le=8)] = 2
+    lead_h: Annotated[int, Field(ge=0, le=8)] = 4
     smoothing_h: Annotated[float, Field(ge=0.1, le=24)] = 1.0  # SD of the Q filter along the day.
 
     needs = Needs(therapy="pump")
@@ -48,9 +50,8 @@ class PumpIlc(Ilc):
         weights = np.exp(-0.5 * (apart_h / self.smoothing_h) ** 2)
         learner = Learner(self, shape, LIMITS, weights / weights.sum(axis=1, keepdims=True))
         calculator = _CALCULATOR.start(profile, step_min)
-        return State(
-            calculator, DailyClock(), learner, *np.zeros((2, *shape)), np.full(shape, np.nan)
-        )
+        sum_mg_dl, counts, lowest_mg_dl = np.zeros(shape), np.zeros(shape), np.full(shape, np.nan)
+        return State(calculator, DailyClock(), learner, sum_mg_dl, counts, lowest_mg_dl)
 
     def step(self, state: State, observation: Observation) -> tuple[State, Dose]:
         if state.clock.tick(observation) and state.clock.rings > 1:
@@ -67,7 +68,7 @@ class PumpIlc(Ilc):
 
     def _learn(self, state: State) -> None:
         mean_mg_dl = state.sum_mg_dl / np.where(state.counts, state.counts, np.nan)
-        leads_h = range(self.lead_h, 2 * self.lead_h + 1)
+        leads_h = range(2 * self.lead_h + 1)
         lowest_mg_dl = np.fmin.reduce([np.roll(state.lowest_mg_dl, -h, axis=0) for h in leads_h])
         state.learner.end_day(np.roll(mean_mg_dl, -self.lead_h, axis=0), lowest_mg_dl)
         state.sum_mg_dl[:], state.counts[:], state.lowest_mg_dl[:] = 0, 0, np.nan

@@ -22,17 +22,13 @@ class Agent:
         )
         self._targets.requires_grad_(False).load_state_dict(self._critics.state_dict())
         self._log_temperature = nn.Parameter(torch.tensor(math.log(settings.first_temperature)))
-        self._actor_weights = list(self.actor.parameters())
-        self._critic_weights = list(self._critics.parameters())
-        self._target_weights = list(self._targets.parameters())
+        self._actor_weights: list[Tensor] = list(self.actor.parameters())
+        self._critic_weights: list[Tensor] = list(self._critics.parameters())
+        self._target_weights: list[Tensor] = list(self._targets.parameters())
         self._actor_adam = torch.optim.Adam(
-            [
-                {"params": self._actor_weights, "weight_decay": settings.actor_l2},
-                {"params": [self._log_temperature]},
-            ],
-            settings.learning_rate,
-            fused=True,
+            self._actor_weights, settings.learning_rate, weight_decay=settings.actor_l2, fused=True
         )
+        self._actor_adam.add_param_group({"params": [self._log_temperature], "weight_decay": 0.0})
         self._critic_adam = torch.optim.Adam(
             self._critic_weights,
             settings.learning_rate,
@@ -94,7 +90,7 @@ class Agent:
         self._descend(-value - temperature * entropy, self._actor_weights, self._actor_adam)
         self.figures.update(value=value.detach(), entropy=entropy.detach(), temperature=temperature)
 
-    def _descend(self, loss: Tensor, weights: list[nn.Parameter], adam: torch.optim.Adam) -> None:
+    def _descend(self, loss: Tensor, weights: list[Tensor], adam: torch.optim.Adam) -> None:
         for weight, gradient in zip(weights, torch.autograd.grad(loss, weights), strict=True):
             weight.grad = gradient
         if self._settings.gradient_clip:

@@ -32,7 +32,7 @@ def experience(
 ) -> Generator[Transitions, None, None]:
     """Yield half a day of transitions at a time, for ever. The worlds take turns."""
     rng = np.random.default_rng(seed)
-    for episode in count(rng.integers(len(worlds))):
+    for episode in count(int(rng.integers(len(worlds)))):
         world = worlds[episode % len(worlds)]
         patients = rng.integers(len(world.cohort), size=recipe.patients)
         with Master(world, patients, np.arange(recipe.patients)) as master:

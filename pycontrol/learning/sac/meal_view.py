@@ -6,6 +6,7 @@ policy serves patients whose profiles are far off.
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -41,6 +42,7 @@ NAMES = (
     *("bolus_effect", "bolus_size", "weight", "newness", "injections", "clock_sin", "clock_cos"),
 )
 
+_compiled: Callable[[Callable[..., Any]], Any] = njit(cache=True, error_model="numpy")
 _N_NAMES = len(NAMES)
 _MEMORY = np.dtype(
     [
@@ -59,7 +61,7 @@ _MEMORY = np.dtype(
 
 class MealView:
     names = NAMES
-    actions = {  # noqa: RUF012
+    actions = {
         "meal": "bolus = (1 + a) x habit x carbs / carb ratio",
         "between meals": f"bolus = max(a, 0) x habit x {LARGEST_CORRECTION * MEAL_G:g} g / ratio",
     }
@@ -100,7 +102,7 @@ class MealView:
         return self._memory["carbs_g"][rows] > 0
 
 
-@njit(cache=True, error_model="numpy")  # type: ignore[untyped-decorator]
+@_compiled
 def _bolus_u(memory: Any, minute: Integers, rows: Integers, actions: PerPatient) -> PerPatient:
     bolus_u = np.empty(len(rows))
     for index, row in enumerate(rows):
@@ -114,7 +116,7 @@ def _bolus_u(memory: Any, minute: Integers, rows: Integers, actions: PerPatient)
     return bolus_u
 
 
-@njit(cache=True, error_model="numpy")  # type: ignore[untyped-decorator]
+@_compiled
 def _observe(
     memory: Any,
     step_min: float,
@@ -145,7 +147,7 @@ def _observe(
     return rows[:count], features
 
 
-@njit(cache=True, error_model="numpy", inline="always")  # type: ignore[untyped-decorator]
+@_compiled
 def _note_doses(own: Any, step_min: float, now: int, bolus_u: float, basal_u: float) -> None:
     """Take in the bolus and the meal of the step that has just ended."""
     for stages, amount, lags_min in (
@@ -171,7 +173,7 @@ def _note_doses(own: Any, step_min: float, now: int, bolus_u: float, basal_u: fl
     own.old_basal_u += (1.0 if now == 0 else fading / 2) * (basal_u - own.old_basal_u)
 
 
-@njit(cache=True, error_model="numpy", inline="always")  # type: ignore[untyped-decorator]
+@_compiled
 def _note_reading(own: Any, step_min: float, now: int, reading: float) -> None:
     gap_min = min(now - own.read_minute, 1e9)
     own.reading, own.read_minute = max(reading, 20.0), now
@@ -192,7 +194,7 @@ def _note_reading(own: Any, step_min: float, now: int, reading: float) -> None:
         own.nadir = min(own.nadir, smooth)
 
 
-@njit(cache=True, error_model="numpy", inline="always")  # type: ignore[untyped-decorator]
+@_compiled
 def _offers_correction(own: Any, now: int) -> bool:
     heading_mg_dl = own.reading + max(own.reading - own.glucose[0], 0.0)
     return bool(
@@ -203,12 +205,12 @@ def _offers_correction(own: Any, now: int) -> bool:
     )
 
 
-@njit(cache=True, error_model="numpy", inline="always")  # type: ignore[untyped-decorator]
+@_compiled
 def _level(glucose_mg_dl: float) -> float:
     return 4 * math.log(glucose_mg_dl / 125)
 
 
-@njit(cache=True, error_model="numpy")  # type: ignore[untyped-decorator]
+@_compiled
 def _describe(own: Any, now: int, minute_of_day: int, basal_u: float, out: Any) -> None:
     """Write the features of `NAMES`, each scaled to spread by about 1."""
     nadir = min(own.nadir, own.glucose[0])

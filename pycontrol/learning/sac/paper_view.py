@@ -18,7 +18,7 @@ class PaperView:
         for signal in ("cgm", "carbs", "bolus")
         for back in range(N_PERIODS)
     )
-    actions = {"any": f"bolus = max(a, 0) x {LARGEST_BOLUS:g} x daily dose"}  # noqa: RUF012
+    actions = {"any": f"bolus = max(a, 0) x {LARGEST_BOLUS:g} x daily dose"}
 
     def __init__(self, profile: Profile, step_min: int) -> None:
         self._largest_u = LARGEST_BOLUS * profile.daily_dose_u

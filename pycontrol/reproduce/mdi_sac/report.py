@@ -97,7 +97,7 @@ def sections(
         _sampled_adults(bench),
         page.section(
             "With ideal devices",
-            "The two classical arms on mdi-adults, reading true glucose, with no rounding of doses.",
+            "The two classical arms on mdi-adults, reading true glucose, with exact doses.",
             page.folded("Tables", *(_beside_paper(bench, each, IDEAL) for each in SCENARIOS)),
         ),
     ]

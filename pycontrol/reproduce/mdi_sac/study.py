@@ -1,8 +1,10 @@
 """The arms of `glucofmu reproduce mdi-sac`."""
 
+from typing import Any
+
 import numpy as np
 
-from cosim.master.setup import Setup
+from cosim.master.setup import Setup, World
 from cosim.master.traces import Traces
 from cosim.outcomes.failures import limit_crossed_mg_dl
 from cosim.reports.page import Block
@@ -18,8 +20,8 @@ _PAPERS_START = {"fastingGlucose": 125.0, "startInsulin": 0.0}
 
 
 def _run(bench: Bench) -> list[Block]:
-    adults = Setup(cohort="mdi-adults").resolve()
-    mvp = Setup(model="mvp", cohort="adults", parameters=_PAPERS_START).resolve()
+    adults = _world(cohort="mdi-adults")
+    mvp = _world(model="mvp", cohort="adults", parameters=_PAPERS_START)
     quartiles = {}
     for scenario in SCENARIOS:
         world = adults.using(scenario=scenario)
@@ -31,11 +33,14 @@ def _run(bench: Bench) -> list[Block]:
         for name in ("mdi", "mdi-ilc"):
             bench.run(world.using(**_IDEAL_DEVICES), name, variant=IDEAL)
 
-    sampled = Setup(cohort="sample:200:adults", scenario="mdi-miscounted", seed=bench.seed)
-    world = sampled.resolve()
+    world = _world(cohort="sample:200:adults", scenario="mdi-miscounted", seed=bench.seed)
     for name in report.SAMPLED_CONTROLLERS:
         bench.run(world, name, variant=SAMPLED)
     return report.sections(bench, quartiles, REPEATS)
+
+
+def _world(**choices: Any) -> World:
+    return Setup(**choices).resolve()
 
 
 def _quartiles(traces: Traces) -> report.Quartiles:

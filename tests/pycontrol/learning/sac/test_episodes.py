@@ -1,0 +1,50 @@
+from contextlib import closing
+from itertools import islice
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from pycontrol.learning.recipe import load_recipe
+from pycontrol.learning.sac.episodes import experience
+from pycontrol.learning.sac.replay import Transitions
+from pycontrol.learning.sac.rewards import PaperReward, RangesReward
+
+
+def collect(name, act, half_days, **changes):
+    world = {"cohort": "mdi-adults", "scenario": "mdi-a"}
+    recipe = load_recipe(name, {"patients": 1, "profile_error": 0, **changes}, world)
+    with closing(experience(recipe, [recipe.worlds[0].resolve()], 0, act)) as stream:
+        parts = zip(*islice(stream, half_days), strict=True)
+    return Transitions(*map(np.concatenate, parts))
+
+
+def test_each_transition_starts_where_the_last_ended_and_discounts_its_own_length():
+    # A dose at meals and none between, by the first feature.
+    seen = collect("sac-ilc", lambda features: np.minimum(features[:, 0], 0), 4, horizon_h=10)
+    assert_array_equal(seen.observations[1:], seen.next_observations[:-1])
+    clock_h = [12 / np.pi * np.arctan2(*side[:, -2:].T) for side in (seen[0], seen[-1])]
+    assert_allclose(seen.discounts, np.exp(-((clock_h[1] - clock_h[0]) % 24) / 10), rtol=1e-4)
+
+
+def test_an_overdose_ends_the_episode_and_is_paid_as_a_low_that_never_ends():
+    seen = collect("sac-ilc-paper", lambda features: np.ones(len(features)), 1)
+    assert seen.discounts[-1] == 0
+    assert_allclose(seen.discounts[:-1], 0.99, atol=1e-4)
+    assert seen.rewards[0] > 9  # A dose with breakfast.
+    assert seen.rewards[-1] < -0.01 * (125 - 10) / (1 - 0.99)
+
+
+def test_the_papers_reward_is_as_published():
+    reward = PaperReward(load_recipe("sac-ilc-paper"))
+    meal, dose = np.array([[1, 0, 1, 0], [1, 0, 0, 1]], dtype=bool)
+    assert list(reward.per_decision(meal, dose)) == [10, 0, -2, -2]
+    per_period = reward.per_hour(np.array([125.0, 180, 225, 60])) / 4
+    assert per_period == pytest.approx([0.1, 0.1 * np.exp(-0.55), -1, -0.65])
+
+
+def test_our_reward_falls_on_both_sides_of_the_range_and_faster_below():
+    per_hour = RangesReward(load_recipe("sac-ilc")).per_hour
+    assert (np.diff(per_hour(np.arange(40.0, 100))) > 0).all()
+    assert (np.diff(per_hour(np.arange(130.0, 400))) < 0).all()
+    assert per_hour(np.array([55.0])) < 2 * per_hour(np.array([250.0]))
