@@ -1,4 +1,4 @@
-"""Mends two faults of OpenModelica's runtime in an FMU's C sources, before they are compiled."""
+"""Mends faults of OpenModelica's runtime in an FMU's C sources, before they are compiled."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -41,7 +41,22 @@ _ONE_THREAD_KEY = (
     ),
 )
 
-CURES = (_QUIET_SOLVER, _ONE_THREAD_KEY)
+# When a new input triggers a `reinit`, CVODE is not told, and carries on from the old state.
+_FIRST_EVENTS = "  internalEventIteration(c, &eventInfo);\n"
+_RESTART_AFTER_REINIT = (
+    Patch(
+        "fmi-export/fmu2_model_interface.c",
+        f"{_FIRST_EVENTS}\n  /* Integration loop */",
+        f"#if NUMBER_OF_STATES > 0 {_MARK}\n"
+        "  memcpy(states, comp->fmuData->localData[0]->realVars, NUMBER_OF_STATES*sizeof(double));\n"
+        f"{_FIRST_EVENTS}"
+        "  if (memcmp(states, comp->fmuData->localData[0]->realVars,\n"
+        "             NUMBER_OF_STATES*sizeof(double))) comp->solverInfo->didEventStep = 1;\n"
+        f"#else\n{_FIRST_EVENTS}#endif",
+    ),
+)
+
+CURES = (_QUIET_SOLVER, _ONE_THREAD_KEY, _RESTART_AFTER_REINIT)
 
 
 def patch_runtime(sources: Path) -> None:

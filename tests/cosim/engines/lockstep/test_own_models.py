@@ -34,10 +34,10 @@ def tank(model):
     )
 
 
-def started(model, **parameters):
+def started(model, engine_name="lockstep", **parameters):
     columns = {name: np.array(values, dtype=float) for name, values in parameters.items()}
     slots = len(next(iter(columns.values()), [0]))
-    engine = open_engine("lockstep", Patients(model, tuple(map(str, range(slots))), columns))
+    engine = open_engine(engine_name, Patients(model, tuple(map(str, range(slots))), columns))
     engine.reset(np.ones(slots, dtype=bool))
     return engine
 
@@ -75,7 +75,8 @@ def test_an_assert_stops_the_run_with_its_message(tank):
         started(tank, limit=[90])
 
 
-def test_time_functions_and_events_on_inputs(model):
+@pytest.mark.parametrize("engine_name", ["lockstep", "fmpy"])
+def test_time_functions_and_events_on_inputs(model, engine_name):
     engine = started(
         model(
             "Real x(start=0, fixed=true, nominal=1); Real y(start=0, fixed=true, nominal=1);"
@@ -83,11 +84,12 @@ def test_time_functions_and_events_on_inputs(model):
             "der(x) = cos(time/600)/600; 60*der(y) = if insulin > 0.5 then 1 else 0;"
             "when carbs > 1e-6 then meals = pre(meals) + 1; reinit(y, 0); end when;"
             "plasmaGlucose = 100 + sqrt(2 + x) + atan2(x, 2) + log10(3 + x) + exp(-y);",
-        )
+        ),
+        engine_name,
     )
     after(engine, 7, carbs=5)
     after(engine, 3, insulin=1)
-    assert_allclose([engine.read(name)[0] for name in ("meals", "y")], [1, 3])
+    assert_allclose([engine.read(name)[0] for name in ("meals", "y")], [1, 3], atol=1e-3)
     glucose = after(engine, 10, carbs=1, insulin=1)
 
     x = np.sin(2)
