@@ -10,7 +10,6 @@ from typing import Annotated
 
 import typer
 
-from cosim.errors import GlucoFmuError
 from pycontrol.cli import commands
 
 BAD_INPUT = 2
@@ -48,10 +47,14 @@ def build_app() -> typer.Typer:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run one command and exit: 0 done, 1 a check failed, 2 bad input, 130 interrupted."""
+    if arguments is None:
+        gc.set_threshold(50_000)  # At the default, collecting takes a sixth of the imports' time.
     try:
         build_app()(arguments, prog_name="glucofmu")
-    except (GlucoFmuError, OSError) as error:
-        if os.environ.get("GLUCOFMU_TRACEBACK"):
+    except Exception as error:
+        from cosim.errors import GlucoFmuError  # Importing `cosim` would slow down --help.
+
+        if not isinstance(error, GlucoFmuError | OSError) or os.environ.get("GLUCOFMU_TRACEBACK"):
             raise
         typer.echo(f"Error: {error}", err=True)
         sys.exit(BAD_INPUT)

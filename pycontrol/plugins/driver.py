@@ -41,6 +41,10 @@ class Driver:
 
     def dose(self, observation: Observation, failed: np.ndarray | None = None) -> Dose:
         """Return a finite, non-negative dose. Patients who have `failed` may get any answer."""
+        return self.check(self.ask(observation, failed), observation, failed)
+
+    def ask(self, observation: Observation, failed: np.ndarray | None = None) -> Dose:
+        """Return the controller's answer unchecked, for a caller that screens it anyway."""
         self._minute += self._step_min
         if failed is not None and np.count_nonzero(failed):
             self._make_quiet(observation, np.flatnonzero(failed))
@@ -48,17 +52,22 @@ class Driver:
             reply = self._controller.step(self._state, observation)
             if type(reply) is not tuple or len(reply) != 2:
                 raise ValueError(f"step returned {reply!r:.80}, but must return (state, dose).")
-            self._state, answer = reply
-            amounts = answer if isinstance(answer, Dose) else Dose(answer)
+        except (Exception, SystemExit) as error:
+            raise self._blame(error, minute=int(observation.minute.max())) from error
+        self._state, answer = reply
+        return answer if isinstance(answer, Dose) else Dose(answer)
+
+    def check(self, dose: Dose, observation: Observation, failed: np.ndarray | None = None) -> Dose:
+        try:
             return Dose._make(
                 [
                     amount
                     if type(amount) is float and 0.0 <= amount < inf
                     else self._checked(field, amount, failed)
-                    for field, amount in zip(Dose._fields, amounts, strict=True)
+                    for field, amount in zip(Dose._fields, dose, strict=True)
                 ]
             )
-        except (Exception, SystemExit) as error:
+        except (SlotError, TypeError, ValueError) as error:
             raise self._blame(error, minute=int(observation.minute.max())) from error
 
     def _make_quiet(self, observation: Observation, slots: np.ndarray) -> None:

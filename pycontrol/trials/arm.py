@@ -68,12 +68,15 @@ def closed_loop(arm: Arm, master: Master, seed: int) -> Generator[Dose, None, No
     with Driver(
         arm.controller, arm.name, master.names, master.profile, arm.world.step_min
     ) as driver:
-        for _ in range(arm.world.n_steps):
-            dose = driver.dose(observation, master.failed)
+        for step in range(arm.world.n_steps):
+            dose = driver.ask(observation, master.failed)
+            if step == 0:  # The master screens the values of each dose, but would stretch a shape.
+                dose = driver.check(dose, observation, master.failed)
             try:
                 observation = master.step(dose)
             except InputError as error:
-                # The devices or the model cannot take this kind of dose.
+                driver.check(dose, observation, master.failed)
+                # The dose is valid, but the devices or the model cannot take its kind.
                 minute = int(master.minute.max())
                 raise ControllerError(arm.name, None, minute, str(error)) from None
             yield dose

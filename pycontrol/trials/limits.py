@@ -1,6 +1,5 @@
 """Refuses a study that is too large, and says what it would cost."""
 
-import re
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,19 +10,17 @@ from cosim.scenarios.scenario import DAY_MIN, MOST_DAYS
 from pycontrol.trials.arm import Arm
 from pycontrol.trials.plan import FMU_US_PER_MIN, LOCKSTEP_US_PER_MIN
 from pycontrol.trials.study import Study
+from pycontrol.trials.worlds import sample_size
 
 MOST_RUNS = 10_000_000  # The report holds a row of each in memory.
 MOST_PATIENT_DAYS = 100_000_000
 TRACE_BYTES_PER_SAMPLE = 11
 
-_SAMPLE_SIZE = re.compile(r"\s*sample\s*:\s*(\d[\d_,]{0,99})", re.IGNORECASE | re.ASCII)
-
 
 def check_written_size(study: Study) -> None:
     """Judge the study by what it says, since loading a large cohort takes time."""
     cohorts = [choice.cohort or study.cohort for choice in study.models] or [study.cohort]
-    samples = [_SAMPLE_SIZE.match(each) if isinstance(each, str) else None for each in cohorts]
-    patients = [int(re.sub("[_,]", "", sample[1])) if sample else 1 for sample in samples]
+    patients = [sample_size(cohort) or 1 for cohort in cohorts]
     check_size(study, patients, study.days or 1.0, study.engine.lower() in ("auto", "lockstep"))
 
 

@@ -12,7 +12,7 @@ LOCKSTEP_US_PER_MIN, FMU_US_PER_MIN = 0.03, 4.0  # For one run.
 _STEP_OVERHEAD_US = 30.0  # For a chunk, however many runs it has.
 _DEFAULT_DECISION_US = 0.02
 
-_WIDEST = 1024  # Wider chunks fall out of the processor's cache.
+_WIDEST = 1280  # Wider chunks gain little, and leave fewer to share out.
 _VECTOR_BLOCK = 64  # The lockstep engine steps patients in blocks of this size.
 _WORK_PER_OVERHEAD = 5
 _SHORTEST_US = 3e5

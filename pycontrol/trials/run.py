@@ -26,10 +26,13 @@ from pycontrol.trials.plan import split_runs
 from pycontrol.trials.record import Record, study_as_json
 from pycontrol.trials.study import Study, load_study
 from pycontrol.trials.summary import summarise
+from pycontrol.trials.workers import Workers
+from pycontrol.trials.worlds import resolve_world
 
 # A run that a controller ends sooner leaves nothing behind, so its folder is free again.
 _WORTH_KEEPING_S = 30.0
 
+IN_THIS_PROCESS = Workers(1)
 Progress = Callable[[float, float], None]  # Hears the patient-days done, and their total.
 
 
@@ -62,13 +65,13 @@ def run_study(
     of a Dask scheduler. If `out` holds this study unfinished, the run carries on from there.
     """
     study, out = load_study(study, **settings), Path(out).expanduser()
-    _check_workers(workers, scheduler)
+    pool = Workers(workers, scheduler)
     limits.check_written_size(study)
     refuse_occupied(out)
-    arms = resolve_arms(study)
+    arms = resolve_arms(study, pool)
     with claim_folder(out, json.dumps(study_as_json(study), indent=2)) as claim:
         limits.check_room_for_traces(study, arms, claim.scratch)
-        chunks, resumed_runs = _finish_chunks(study, arms, claim, workers, scheduler, progress)
+        chunks, resumed_runs = _finish_chunks(study, arms, claim, pool, progress)
         record, outcomes = write_results(study, arms, chunks, claim)
     return Trial(out, summarise(outcomes), record, resumed_runs)
 
@@ -83,21 +86,21 @@ def study_outcomes(
 ) -> pd.DataFrame:
     """Return only the outcomes of `run_study`, with no folder, traces or report."""
     study = load_study(study, **settings | {"traces": False})
-    _check_workers(workers, scheduler)
+    pool = Workers(workers, scheduler)
     limits.check_written_size(study)
-    arms = resolve_arms(study)
+    arms = resolve_arms(study, pool)
     with TemporaryDirectory(prefix="glucofmu-") as out, claim_folder(Path(out), "") as claim:
-        chunks, _ = _finish_chunks(study, arms, claim, workers, scheduler, progress)
+        chunks, _ = _finish_chunks(study, arms, claim, pool, progress)
         return gather_outcomes(chunks)
 
 
-def resolve_arms(study: Study) -> list[Arm]:
+def resolve_arms(study: Study, workers: Workers = IN_THIS_PROCESS) -> list[Arm]:
     """Load all that the study names, and return its arms by model, then by controller."""
     controllers = {
         choice.label: load_controller(choice.use, choice.options, choice.folder)
         for choice in study.controllers
     }
-    worlds = [setup.resolve() for setup in study.setups()]
+    worlds = [resolve_world(setup, workers) for setup in study.setups()]
     is_lockstep = all(world.engine == "lockstep" for world in worlds)
     limits.check_size(study, [len(world.cohort) for world in worlds], worlds[0].days, is_lockstep)
     if len({world.model.name for world in worlds}) < len(worlds):
@@ -109,19 +112,11 @@ def resolve_arms(study: Study) -> list[Arm]:
     ]
 
 
-def _check_workers(workers: int | None, scheduler: str | None) -> None:
-    if workers is not None and workers < 1:
-        raise InputError(f"workers must be 1 or more, not {workers}.")
-    if workers and scheduler:
-        raise InputError("A cluster has its own workers. Give --workers or --scheduler, not both.")
-
-
 def _finish_chunks(
     study: Study,
     arms: Sequence[Arm],
     claim: Claim,
-    workers: int | None,
-    scheduler: str | None,
+    workers: Workers,
     progress: Progress,
 ) -> tuple[list[Chunk], int]:
     """Return all chunks, each now on disk, and how many runs were there already."""
@@ -142,7 +137,7 @@ def _finish_chunks(
     began = time.monotonic()
     progress(done * days, n_runs * days)
     try:
-        with closing(run_chunks(study, arms, missing, workers, scheduler, tick)) as finished:
+        with closing(run_chunks(study, arms, missing, workers, tick)) as finished:
             for chunk in finished:
                 claim.worth_keeping = True
                 done += len(chunk.runs)

@@ -7,6 +7,7 @@ import hashlib
 import io
 import pickle
 import sys
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -15,8 +16,28 @@ import cloudpickle
 
 from cosim.errors import InputError
 from cosim.files.atomic import write_bytes
+from cosim.models.model import Model
 from cosim.paths import cache_dir
 from pycontrol.plugins.faults import is_users_file
+
+
+@dataclass(frozen=True)
+class _BuiltFmu:
+    path: Path | None
+
+    def existing(self) -> Path | None:
+        return self.path
+
+    def ensure(self) -> Path:
+        assert self.path, "Only the lockstep engine is sent without an FMU."
+        return self.path
+
+
+def without_compiler(model: Model, engine: str) -> Model:
+    """Return the model as a worker can run it, having built its FMU here if the engine needs it."""
+    if model.equations_file is None:  # It came as an FMU.
+        return model
+    return replace(model, binary=_BuiltFmu(None if engine == "lockstep" else model.binary.ensure()))
 
 
 class _FilePickler(cloudpickle.Pickler):  # type: ignore[misc]

@@ -11,10 +11,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from cosim.arrays import Floats, Integers
 from cosim.master.traces import Traces
 
 GROUP_SAMPLES = 2**20
-_IN_MEMORY_BYTES = 2**25
+_IN_MEMORY_BYTES = 2**23
 _SPARSE_SHARE = 0.25
 
 
@@ -59,20 +60,23 @@ class Spool:
     def groups(self) -> Iterator[tuple[slice, Traces]]:
         """Yield some runs and their traces, which hold only until the next are asked for."""
         width = self._groups[0].stop
-        buffers = {name: np.empty(self._n_rows * width) for name in self._last.signals}
+        buffers = {name: np.zeros(self._n_rows * width) for name in self._last.signals}
         for runs, pieces in zip(self._groups, self._pieces, strict=True):
             size = self._n_rows * (runs.stop - runs.start)
             signals = {
                 name: each[:size].reshape(self._n_rows, -1) for name, each in buffers.items()
             }
-            for values in signals.values():
-                values.fill(0)
-            for piece in pieces:
-                self._file.seek(piece.offset)
-                target = signals[piece.signal][piece.rows].reshape(-1)
-                if piece.n_nonzero is None:
-                    self._file.readinto(target.data)
-                else:
-                    places = np.frombuffer(self._file.read(8 * piece.n_nonzero), np.int64)
-                    target[places] = np.frombuffer(self._file.read(8 * piece.n_nonzero))
+            written = [self._read(piece, signals[piece.signal]) for piece in pieces]
             yield runs, replace(self._last, signals=signals, failed=self._last.failed[runs])
+            for target, places in written:
+                target[places] = 0
+
+    def _read(self, piece: _Piece, values: Floats) -> tuple[Floats, Integers | slice]:
+        self._file.seek(piece.offset)
+        target = values[piece.rows].reshape(-1)
+        if piece.n_nonzero is None:
+            self._file.readinto(target.data)
+            return target, slice(None)
+        places = np.frombuffer(self._file.read(8 * piece.n_nonzero), np.int64)
+        target[places] = np.frombuffer(self._file.read(8 * piece.n_nonzero))
+        return target, places

@@ -10,6 +10,7 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, CancelledError, Future, wait
+from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import islice
 from typing import Any, TypeVar
@@ -22,6 +23,8 @@ Result = TypeVar("Result")
 
 DEATHS_IN_A_ROW = 5
 CONNECT_TIMEOUT_S = 10
+# Below these estimated seconds of work, starting workers takes longer than they save.
+_WORTH_FORKING_S, _WORTH_SPAWNING_S = 0.5, 5.0
 _DIED = (
     "Workers keep dying on the same patients. A controller or model crashes its process, or memory "
     "is short. Run with --workers 1 to see which."
@@ -30,15 +33,48 @@ _DIED = (
 _shared: Any = None  # Set once in each worker process.
 
 
+@dataclass(frozen=True)
+class Workers:
+    """Where work is done: in `count` processes, by default one for each core, or on a cluster."""
+
+    count: int | None = None
+    scheduler: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.count is not None and self.count < 1:
+            raise InputError(f"workers must be 1 or more, not {self.count}.")
+        if self.count and self.scheduler:
+            raise InputError("A cluster has its own workers. Give --workers or --scheduler.")
+
+    def for_job(self, n_tasks: int, cost_s: float) -> "Workers | None":
+        """Return the workers for a job, or None if it is best done in this process."""
+        if self.scheduler:
+            return self if n_tasks else None
+        count = self.count
+        if count is None and cost_s > (_WORTH_FORKING_S if can_fork() else _WORTH_SPAWNING_S):
+            from loky import cpu_count  # It heeds affinity and a container's quota.
+
+            count = cpu_count()
+        count = min(count or 1, n_tasks)
+        return Workers(count) if count > 1 else None
+
+    def map(
+        self, work: Callable[[Any, Task], Result], shared: object, tasks: Iterable[Task]
+    ) -> Generator[Result, None, None]:
+        """Yield `work(shared, task)` for each task, in the order in which they finish."""
+        if self.scheduler:
+            return _on_cluster(work, shared, tasks, self.scheduler)
+        return _in_processes(work, shared, tasks, self.count or 1)
+
+
 def can_fork() -> bool:
     """Forked workers start at once with every kernel loaded, but are safe only without threads."""
     return sys.platform == "linux" and threading.active_count() == 1 and "torch" not in sys.modules
 
 
-def in_processes(
+def _in_processes(
     work: Callable[[Any, Task], Result], shared: object, tasks: Iterable[Task], workers: int
 ) -> Generator[Result, None, None]:
-    """Yield `work(shared, task)` for each task, as each is finished."""
     from loky import ProcessPoolExecutor
 
     queue = _Queue(tasks)
@@ -65,10 +101,9 @@ def in_processes(
             pool.shutdown(kill_workers=True)
 
 
-def on_cluster(
+def _on_cluster(
     work: Callable[[Any, Task], Result], shared: object, tasks: Iterable[Task], address: str
 ) -> Generator[Result, None, None]:
-    """The same on a Dask cluster, whose workers may come and go."""
     try:
         from distributed import Client, KilledWorker
     except ImportError:

@@ -138,7 +138,7 @@ def test_scoring_starts_where_the_scenario_says_unless_told_otherwise():
 def test_chunks_hold_every_run_once(n_runs, days, with_traces):
     chunks = split_runs(make_arm(world().using(days=days), "pid"), n_runs, with_traces=with_traces)
     assert [run for chunk in chunks for run in chunk] == list(range(n_runs))
-    assert max(map(len, chunks)) <= 1024
+    assert max(map(len, chunks)) <= 1280
 
 
 @given(st.integers(1, 40), st.integers(1, 30), st.integers(1, 12))

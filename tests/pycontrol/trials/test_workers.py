@@ -5,14 +5,17 @@ import signal
 import socket
 import subprocess
 import sys
+from dataclasses import asdict
 from pathlib import Path
 
+import numpy as np
 import pytest
 from distributed import LocalCluster
 
 from cosim.errors import InputError
+from cosim.master.setup import Setup
 from cosim.models.catalog import load_model
-from pycontrol.trials import workers
+from pycontrol.trials import workers, worlds
 from pycontrol.trials.run import run_study
 
 # When the seventh adult starts, the controller takes one order from the folder `orders`.
@@ -160,3 +163,11 @@ def test_a_scheduler_that_has_gone_is_named(tmp_path, monkeypatch):
         with pytest.raises(InputError, match="No Dask scheduler answers"):
             run_study(out=tmp_path / "out", scheduler=address)
     assert not (tmp_path / "out").exists()
+
+
+def test_a_sample_titrated_on_a_cluster_is_the_one_titrated_here(cluster, monkeypatch):
+    monkeypatch.setattr(worlds, "BATCH", 7)
+    setup = Setup(cohort="sample:20:children", seed=2)
+    here = setup.resolve().cohort
+    there = worlds.resolve_world(setup, workers.Workers(scheduler=cluster.scheduler_address)).cohort
+    np.testing.assert_equal(asdict(there), asdict(here))
