@@ -56,7 +56,7 @@ def read_table(
     for name in required:
         empty = columns[name] == "" if name in text else columns[name].isna()
         if empty.any():
-            raise grid.error(int(empty.idxmax()), name, "the value is missing. Fill it in.")
+            raise grid.error(empty.index[empty][0], name, "the value is missing. Fill it in.")
     return pd.DataFrame(columns).rename_axis("line")
 
 

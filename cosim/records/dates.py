@@ -49,7 +49,8 @@ def possible_orders(
 def _nights_through(days: Days, first_s: Floats, last_s: Floats) -> int:
     """Count the midnights that readings run across. Under the wrong order they jump a month."""
     order = np.argsort(days)
-    gap_s = np.diff(days[order].astype(np.int64)) * 86400 + first_s[order][1:] - last_s[order][:-1]
+    midnight_s = days.astype(np.float64) * 86400
+    gap_s = (midnight_s + first_s)[order[1:]] - (midnight_s + last_s)[order[:-1]]
     return int((gap_s <= _NIGHT_GAP_S).sum())
 
 

@@ -77,7 +77,7 @@ def build_record(grid: Grid, layout: Layout, clock: Clock) -> Record:
     values = dict(zip(columns, numbers.to_numpy().T, strict=True))
     for key, (name, _) in layout.amounts.items():
         if (negative := values[key] < 0).any():
-            raise grid.error(cells.index[negative.argmax()], name, "it is negative. Correct it.")
+            raise grid.error(cells.index[negative][0], name, "it is negative. Correct it.")
 
     unit, glucose = to_mg_dl(values["glucose"], stated[0] if stated else None, grid.path)
     glucose, notes = drop_implausible(glucose, layout.lowest_mg_dl, grid.path, beyond_range)

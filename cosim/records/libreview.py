@@ -8,6 +8,7 @@ from cosim.files.grid import Grid
 from cosim.files.numbers import parse_numbers
 from cosim.files.tables import rows_below
 from cosim.records.layout import UNIT, Column, Layout, find_column
+from cosim.records.record import AMOUNTS
 
 # Each column by its English name, and by its place, which is the same in every language.
 _COLUMNS = {
@@ -43,7 +44,7 @@ def libreview_layout(grid: Grid) -> Layout | None:
 def _layout(grid: Grid, line: int, header: list[str], found: dict[str, int], titles: str) -> Layout:
     body = rows_below(grid, line, header)
     columns: dict[str, Column] = {key: (header[i], body[i]) for key, i in found.items()}
-    amounts = {key: columns[key] for key in ("bolus_u", "carbs_g", "long_acting_u") if key in found}
+    amounts = {key: column for key, column in columns.items() if key in AMOUNTS}
 
     # The reader's bolus calculator records the parts of a dose in place of its total.
     parts = [columns[key] for key in ("meal", "correction", "change") if key in found]

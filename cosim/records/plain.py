@@ -16,7 +16,7 @@ from cosim.records.times import as_index
 # From the surest name to the vaguest.
 _GLUCOSE = (
     "^sgv|^cgm|sensorglu|^sg(mg|mmol|$)",
-    "gl[uyi][ckz]|glucém|blutzucker|bloodsugar|^bg|^gl$|血糖",
+    "gl[uyi][ckz]|glucém|blutzucker|bloodsugar|^bg|^glc?(mg|mmol|$)|血糖",
     UNIT,
     "^value|^reading|^wert",
 )
@@ -137,7 +137,7 @@ def _time_column(
     if elapsed is not None:
         minutes = parse_numbers(grid, cells.to_frame(name))[name].to_numpy()
         if not (known := np.abs(minutes) < 1e8).all():
-            raise grid.error(cells.index[known.argmin()], name, "give the minutes since the start.")
+            raise grid.error(cells.index[~known][0], name, "give the minutes since the start.")
         stamps = pd.Series(as_index(minutes * 60 + _UNDATED_START_S).astype(str), cells.index)
         return (name, stamps), ["The table has no dates: minute 0 is shown as 2000-01-01 00:00."]
     return (name, cells), []

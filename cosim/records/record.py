@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Literal, Self, TypeAlias
 
+import numpy as np
 import pandas as pd
 
 Timed: TypeAlias = "pd.Series[float]"  # Indexed by local clock time, without a zone.
@@ -11,7 +12,7 @@ AMOUNTS = ("carbs_g", "bolus_u", "long_acting_u")
 
 
 def nothing() -> Timed:
-    return pd.Series([], index=pd.DatetimeIndex([], dtype="datetime64[s]"), dtype=float)
+    return pd.Series(np.empty(0), pd.DatetimeIndex([], dtype="datetime64[s]"))
 
 
 @dataclass(frozen=True, kw_only=True)

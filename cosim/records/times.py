@@ -19,7 +19,8 @@ from cosim.records.record import Clock
 _STAMP = (
     r"(?i)^(?P<date>.*?)(?:(?:T|,?[\s\x{a0}_]+(?:at )?)"
     r"(?P<hour>\d\d?)[:.](?P<minute>\d\d)(?:[:.](?P<second>\d\d(?:\.\d+)?))?[\s\x{a0}\x{202f}]*"
-    r"(?:(?P<half>[ap])\.?[\s\x{a0}]?m\.?)? ?(?P<zone>Z|UTC|GMT|(?:UTC|GMT)?[+-]\d\d(?::?\d\d)?)?)?$"
+    r"(?:(?P<half>[ap])\.?[\s\x{a0}]?m\.?)? ?"
+    r"(?P<zone>Z|UTC|GMT|(?:UTC|GMT)?[+-]\d\d(?::?\d\d)?)?)?$"
 )
 LATEST_S = 7.3e9  # The year 2200.
 IN_UTC = "Times are in UTC. Give --timezone for the local time of day."

@@ -9,7 +9,7 @@ import zipfile
 import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -64,7 +64,10 @@ class Digest:
         content, arms = io.BytesIO(), []
         with zipfile.ZipFile(content, "w") as archive:
             for i, (key, arm) in enumerate(sorted(self.arms.items())):
-                facts = vars(arm) | {"key": key, "worst": [asdict(run) for run in arm.worst]}
+                facts: dict[str, Any] = vars(arm) | {
+                    "key": key,
+                    "worst": [asdict(run) for run in arm.worst],
+                }
                 for name in ("over_time", "over_day"):
                     counts, array = facts.pop(name), io.BytesIO()
                     np.save(array, counts.astype(np.min_scalar_type(counts.max())))

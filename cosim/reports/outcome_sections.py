@@ -28,7 +28,7 @@ _MOST_FOR_ALL_PAIRS = 4
 
 def summary(arms: Sequence[Arm]) -> Markup:
     several_models = _has_several_models(arms)
-    header = [
+    header: list[str | Cell] = [
         "Controller",
         *(Cell(_METRICS[k].label, _METRICS[k].goal or _METRICS[k].unit) for k in _HEADLINE),
         Cell("Failed", "runs"),
@@ -109,7 +109,7 @@ def differences(arms: Sequence[Arm]) -> Markup:
         for m in (_METRICS[name] for name in _COMPARED)
     ]
     rows = (
-        [label, *(_difference(_METRICS[name], each[name]) for name in _COMPARED)]
+        [Cell(label), *(_difference(_METRICS[name], each[name]) for name in _COMPARED)]
         for label, _, each in found
     )
     charts = (
@@ -140,7 +140,9 @@ def variability_grids(arms: Sequence[Arm]) -> Markup:
     figures = (
         page.figure(
             arm.controller,
-            cvga_chart(*(arm.runs[f"p{p}_5_mg_dl"].to_numpy() for p in (2, 97)), arm.color),
+            cvga_chart(
+                arm.runs["p2_5_mg_dl"].to_numpy(), arm.runs["p97_5_mg_dl"].to_numpy(), arm.color
+            ),
             color=arm.color,
         )
         for arm in arms

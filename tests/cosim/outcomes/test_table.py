@@ -5,7 +5,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
-from pytest import approx
 
 from cosim.errors import InputError
 from cosim.master.traces import Traces
@@ -38,7 +37,7 @@ def test_a_series_on_every_edge_gives_the_values_worked_out_for_it():
     expected |= {"mean_mg_dl": 124.35, "sd_mg_dl": 63.776, "cv": 51.288, "gmi": 6.284, "gri": 83}
     expected |= {"mage_mg_dl": 194.5, "p2_5_mg_dl": 53.475, "p97_5_mg_dl": 250.525}
     expected |= {"low_events": 1, "very_low_events": 0, "high_events": 1, "longest_low_min": 25}
-    assert row(glucose)[list(expected)].to_dict() == approx(expected, abs=5e-4)
+    assert row(glucose)[list(expected)].to_dict() == pytest.approx(expected, abs=5e-4)
     assert row(glucose)["cvga_zone"] == "lower D"
 
 
@@ -53,8 +52,8 @@ def test_metrics_and_events_agree_with_iglu():
 
     oracles = {"sd_mg_dl": iglu.sd_glu, "cv": iglu.cv_glu, "gmi": iglu.gmi, "gri": iglu.gri}
     for name, oracle in (oracles | {"lbgi": iglu.lbgi, "hbgi": iglu.hbgi}).items():
-        assert ours[name] == approx(oracle(data).iloc[0, 1], rel=1e-7), name
-    assert ours["tir"] == approx(iglu.in_range_percent(data)["in_range_70_180"].iloc[0])
+        assert ours[name] == pytest.approx(oracle(data).iloc[0, 1], rel=1e-7), name
+    assert ours["tir"] == pytest.approx(iglu.in_range_percent(data)["in_range_70_180"].iloc[0])
     episodes = iglu.episode_calculation(data).set_index(["type", "level"])["total_episodes"]
     theirs = [episodes[kind, level] for kind in ("hypo", "hyper") for level in ("lv1", "lv2")]
     assert min(theirs) > 0
@@ -65,23 +64,27 @@ def test_metrics_and_events_agree_with_iglu():
 
 
 def test_risk_indices_average_over_all_samples():
-    assert row([122, 155, 144, 120, 200, 350, 456, 131, 70, 555])["lbgi"] == approx(0.776, abs=1e-3)
+    assert row([122, 155, 144, 120, 200, 350, 456, 131, 70, 555])["lbgi"] == pytest.approx(
+        0.776, abs=1e-3
+    )
 
 
 @given(arrays(float, st.integers(2, 300), elements=READINGS, fill=st.nothing()))
 def test_the_fast_passes_equal_the_textbook_formulas(glucose):
     known, ours = glucose[~np.isnan(glucose)], row(glucose)
-    assert ours["coverage"] == approx(100 * len(known) / len(glucose))
+    assert ours["coverage"] == pytest.approx(100 * len(known) / len(glucose))
     if len(known) < 2:
         assert np.isnan(ours["cv"])
         return
     f = 1.509 * (np.log(known) ** 1.084 - 5.381)
-    assert ours["lbgi"] == approx(np.mean(10 * np.minimum(f, 0) ** 2), abs=1e-5)
-    assert ours["hbgi"] == approx(np.mean(10 * np.maximum(f, 0) ** 2), abs=1e-5)
-    assert ours["sd_mg_dl"] == approx(known.std(ddof=1), abs=1e-9)
-    assert ours["tir"] + ours["tbr70"] + ours["tar180"] == approx(100)
+    assert ours["lbgi"] == pytest.approx(np.mean(10 * np.minimum(f, 0) ** 2), abs=1e-5)
+    assert ours["hbgi"] == pytest.approx(np.mean(10 * np.maximum(f, 0) ** 2), abs=1e-5)
+    assert ours["sd_mg_dl"] == pytest.approx(known.std(ddof=1), abs=1e-9)
+    assert ours["tir"] + ours["tbr70"] + ours["tar180"] == pytest.approx(100)
     percentiles = ours[["min_mg_dl", "p2_5_mg_dl", "median_mg_dl", "p97_5_mg_dl", "max_mg_dl"]]
-    assert percentiles.tolist() == approx(np.percentile(known, [0, 2.5, 50, 97.5, 100]), rel=1e-12)
+    assert percentiles.tolist() == pytest.approx(
+        np.percentile(known, [0, 2.5, 50, 97.5, 100]), rel=1e-12
+    )
 
 
 def test_a_run_scores_the_same_alone_as_in_any_batch():
@@ -89,7 +92,7 @@ def test_a_run_scores_the_same_alone_as_in_any_batch():
     together = score(traces(glucose, basal_u=glucose / 999))
     alone = [score(traces(column, basal_u=column / 999)) for column in glucose.T]
     pd.testing.assert_frame_equal(together, pd.concat(alone, ignore_index=True), check_exact=True)
-    assert together["median_mg_dl"].tolist() == approx(np.median(glucose, axis=0))
+    assert together["median_mg_dl"].tolist() == pytest.approx(np.median(glucose, axis=0))
 
 
 @pytest.mark.parametrize("interval_min", [1, 3, 5, 15])
@@ -97,9 +100,9 @@ def test_the_same_day_gives_the_same_hours_at_any_interval(interval_min):
     by_quarter = np.repeat([100, 50, 100, 200, 100], [8, 10, 30, 24, 24])
     glucose = np.repeat(by_quarter, 15 // interval_min)
     ours = row(glucose, interval_min, basal_u=np.full(len(glucose), interval_min / 60))
-    assert (ours[["tbr54", "tar180"]] * 0.24).tolist() == approx([2.5, 6])
+    assert (ours[["tbr54", "tar180"]] * 0.24).tolist() == pytest.approx([2.5, 6])
     assert ours[["low_events", "extended_low_events", "longest_low_min"]].tolist() == [1, 1, 150]
-    assert ours[["days", "insulin_u_day"]].tolist() == approx([1, 24])
+    assert ours[["days", "insulin_u_day"]].tolist() == pytest.approx([1, 24])
 
 
 def test_a_rise_through_both_thresholds_is_one_event_and_a_gap_counts_nowhere():

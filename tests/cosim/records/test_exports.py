@@ -2,7 +2,6 @@ import datetime
 
 import pandas as pd
 import pytest
-from pytest import approx
 
 from cosim.errors import InputError
 from cosim.records.load import read_record
@@ -86,7 +85,7 @@ def test_libreview_gives_automatic_readings_and_the_log(read, is_translated):
         "Libre,SERIAL,25-03-2024 07:05,5,,,,,,40",
     )
     assert (record.source, record.unit) == ("LibreView", "mmol/L")
-    assert record.glucose_mg_dl.tolist() == approx([5.5 * 18.016, 180])  # 10.0 is in range.
+    assert record.glucose_mg_dl.tolist() == pytest.approx([5.5 * 18.016, 180])  # 10.0 is in range.
     assert totals(record) == [40, 6, 18]
 
 
@@ -163,7 +162,7 @@ def test_a_workbook_gives_its_readings_meals_and_insulin(tmp_path):
     }
     pd.DataFrame(table).to_excel(tmp_path / "diary.xlsx", index=False)
     record = read_record(tmp_path / "diary.xlsx")
-    assert record.glucose_mg_dl.tolist() == approx([90.08, 110.348])
+    assert record.glucose_mg_dl.tolist() == pytest.approx([90.08, 110.348])
     assert [*totals(record), *record.basal_u_h] == [30, 3, 0, 0.8, 0]
 
 

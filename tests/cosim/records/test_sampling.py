@@ -1,7 +1,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-from pytest import approx
 
 from cosim.outcomes.scoring import Scoring
 from cosim.outcomes.table import score
@@ -40,14 +39,14 @@ def test_both_passes_of_an_hour_that_the_clock_repeats_count(read, arrange):
     minutes, glucose = np.r_[0:180:5, 120:360:5], 100 + np.arange(84)
     record = read("time,glucose", *arrange(rows(minutes, glucose)))
     assert record.glucose_mg_dl.tolist() == glucose.tolist()
-    assert outcomes(record)[["days", "coverage"]].tolist() == approx([7 / 24, 100])
+    assert outcomes(record)[["days", "coverage"]].tolist() == pytest.approx([7 / 24, 100])
 
 
 def test_a_faster_sensor_does_not_outweigh_a_slower_one(read):
     lines = rows(np.r_[0:4320:15], 100) + rows(np.r_[4320:8640:5], 200)
     ours = outcomes(read("time,glucose", *lines))
     # The one reading at the change may get either sensor's period: 15 minutes are 0.17%.
-    assert ours[["tir", "coverage"]].tolist() == approx([50, 100], abs=0.17)
+    assert ours[["tir", "coverage"]].tolist() == pytest.approx([50, 100], abs=0.17)
 
 
 def test_two_sensors_worn_at_once_do_not_stretch_time(read):
@@ -65,4 +64,4 @@ def test_meals_and_insulin_land_in_the_sample_that_they_follow(read):
     )
     signals = sample(record).traces.signals
     assert signals["carbs_g"][:, 0].tolist() == [0, 30, 0]
-    assert signals["basal_u"][:, 0].tolist() == approx([0.1, 0.05, 0])
+    assert signals["basal_u"][:, 0].tolist() == pytest.approx([0.1, 0.05, 0])
