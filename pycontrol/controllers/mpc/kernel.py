@@ -121,6 +121,7 @@ def pose(
             bolus = tuning.meal_share * carbs_g[i] / patient.carb_ratio_g_u * patient.mg_dl_u
             bolus += tuning.bolus_raise * max(eventual - high, 0.0) * sees * tuning.meal_share
             bolus = max(bolus - tuning.bolus_cut * max(low - eventual, 0.0), 0.0)
+            bolus = min(bolus, tuning.largest_bolus_mg_dl)
             bolus_u[i] = bolus / patient.mg_dl_u
             states[i, GUT] += carbs_g[i] * patient.mg_dl_g
             uncovered += bolus - carbs_g[i] * patient.mg_dl_g

@@ -22,7 +22,7 @@ const AUTOSENS_EVERY = 30 * MINUTE; // As on a rig.
 const AUTOSENS_READINGS = 72; // oref0-detect-sensitivity wants six hours of them.
 const RATE_TOLERANCE_U_H = 0.03; // Half a pump's step.
 
-const iso = (time) => new Date(time).toISOString();
+// Records carry times as numbers. oref0 takes either, and spends most of its time parsing text.
 const since = (records, time) => records.filter((record) => record.date > time);
 const copies = (records) => records.map((record) => ({ ...record })); // oref0 edits its inputs.
 
@@ -70,10 +70,10 @@ class Rig {
     const now = this.start + seen.minute * MINUTE;
     if (seen.minute > 0) this.recordDelivery(seen, now - this.stepMin * MINUTE);
     if (seen.cgm_mg_dl !== null) {
-      this.glucose.unshift({ date: now, dateString: iso(now), glucose: seen.cgm_mg_dl });
+      this.glucose.unshift({ date: now, dateString: now, glucose: seen.cgm_mg_dl });
     }
     const grams = seen.announced_carbs_g;
-    if (grams > 0) this.carbs.unshift({ date: now, created_at: iso(now), carbs: grams });
+    if (grams > 0) this.carbs.unshift({ date: now, created_at: now, carbs: grams });
     for (const name of ["glucose", "history", "carbs"]) {
       this[name] = since(this[name], now - 24 * HOUR);
     }
@@ -107,7 +107,7 @@ class Rig {
   }
 
   recordTemp(date, rate, minutes) {
-    const when = { date, timestamp: iso(date) };
+    const when = { date, timestamp: date };
     this.history.unshift(
       { ...when, _type: "TempBasalDuration", "duration (min)": minutes },
       { ...when, _type: "TempBasal", temp: "absolute", rate },
@@ -121,19 +121,18 @@ class Rig {
       this.nextAutosens = now + AUTOSENS_EVERY;
     }
     const profile = { ...this.profile };
-    const clock = iso(now);
     // Older records cannot matter: a rate lasts at most 2 h, and a meal counts for 6 h.
     const recent = (hours) => [
       ...bolusRecords(now, mealBolus),
       ...since(this.history, now - (profile.dia + hours) * HOUR),
     ];
-    const iob = insulinOnBoard({ history: recent(2.5), profile, clock, autosens: this.autosens });
+    const iob = insulinOnBoard({ history: recent(2.5), profile, clock: now, autosens: this.autosens });
     const carbs = since(this.carbs, now - 6 * HOUR);
     const meal = mealData({
       history: recent(carbs.length ? 9 : 3.5),
       profile: { ...profile },
       basalprofile: profile.basalprofile,
-      clock,
+      clock: now,
       carbs,
       glucose: copies(this.glucose.slice(0, 84)),
     });
@@ -150,7 +149,7 @@ class Rig {
   sensitivityRatio(now) {
     const over = (deviations) =>
       detectSensitivity({
-        iob_inputs: { history: this.history, profile: { ...this.profile }, clock: iso(now) },
+        iob_inputs: { history: this.history, profile: { ...this.profile }, clock: now },
         basalprofile: this.profile.basalprofile,
         glucose_data: copies(this.glucose),
         carbs: this.carbs,
@@ -163,7 +162,7 @@ class Rig {
 }
 
 function bolusRecords(date, amount) {
-  return amount > 0 ? [{ _type: "Bolus", date, timestamp: iso(date), amount }] : [];
+  return amount > 0 ? [{ _type: "Bolus", date, timestamp: date, amount }] : [];
 }
 
 let rigs;

@@ -23,7 +23,7 @@ class Oref0:
     `preferences` changes any of oref0's own, by its names.
     """
 
-    target_mg_dl: Annotated[GlucoseMgDl, Field(ge=80, le=200)] = 110.0
+    target_mg_dl: Annotated[GlucoseMgDl, Field(ge=80, le=200)] = 120.0
     meal_share: Annotated[float, Field(ge=0, le=2)] = 1.0
     micro_boluses: bool = True
     autosens: bool = True
