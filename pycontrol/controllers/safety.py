@@ -14,8 +14,9 @@ from pycontrol.controllers.options import GlucoseMgDl
 from pycontrol.plugins.registry import load_controller
 from pycontrol.protocol import Dose, Observation, Profile, needs_of
 
+RULE_MG_DL = 1800.0  # Over the daily dose, the clinic's rule for a correction factor.
 SMOOTHING_MIN = 10.0  # Time constant of the filter on the slope.
-GAP_MIN = 30.0  # Across a longer gap in the readings there is no slope.
+GAP_MIN = 30.0  # Across a longer gap in the readings there is no slope, and no correction.
 HOLD_MIN = 120.0  # How long a suspension lasts without a reading.
 
 
@@ -85,8 +86,8 @@ class Safe:
     def step(self, state: State, observation: Observation) -> tuple[State, Dose]:
         # The wrapped controller may change the observation, so the layer reads it first.
         meal_u = observation.announced_carbs_g / state.profile.carb_ratio_g_u
-        room_u = self._room_u(state, observation, meal_u)
-        is_low = self._is_low(state.trend, observation.cgm_mg_dl)
+        state.trend.update(observation.cgm_mg_dl)
+        is_low, room_u = self._is_low(state.trend), self._room_u(state, observation, meal_u)
         state.inner, answer = self.inner.step(state.inner, observation)
         asked = answer if isinstance(answer, Dose) else Dose(answer)
 
@@ -99,8 +100,7 @@ class Safe:
         if finish := getattr(self.inner, "finish", None):
             finish(state.inner)
 
-    def _is_low(self, trend: Trend, cgm_mg_dl: PerPatient) -> Mask:
-        trend.update(cgm_mg_dl)
+    def _is_low(self, trend: Trend) -> Mask:
         fall_mg_dl = self.lookahead_min * np.minimum(trend.slope_mg_dl_min, 0.0)
         return (trend.reading_mg_dl + fall_mg_dl < self.low_mg_dl) & (trend.age_min <= HOLD_MIN)
 
@@ -112,5 +112,9 @@ class Safe:
         on_board_u = state.insulin.update(observation.delivered_bolus_u, extra_u)
         meals_u = state.meals.update(np.zeros_like(meal_u)) + meal_u
         state.meals.stages_u[0] += meal_u
-        limit_u = self.on_board_share * state.profile.daily_dose_u + meals_u
+        trend, profile = state.trend, state.profile
+        spare_mg_dl = np.maximum(trend.reading_mg_dl - self.low_mg_dl, 0.0)
+        mg_dl_u = np.maximum(profile.correction_mg_dl_u, RULE_MG_DL / profile.daily_dose_u)
+        spare_u = spare_mg_dl * (trend.age_min <= GAP_MIN) / mg_dl_u
+        limit_u = meals_u + np.minimum(self.on_board_share * profile.daily_dose_u, spare_u)
         return np.maximum(limit_u - np.maximum(on_board_u, 0.0), 0.0)

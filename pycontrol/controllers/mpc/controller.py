@@ -12,9 +12,9 @@ from pycontrol.controllers.mpc import kernel, model
 from pycontrol.controllers.mpc.box_qp import BoxQp
 from pycontrol.controllers.mpc.tuning import Tuning
 from pycontrol.controllers.options import Factor, GlucoseMgDl
+from pycontrol.controllers.safety import RULE_MG_DL
 from pycontrol.protocol import Dose, Needs, Observation, Profile
 
-RULE_MG_DL = 1800.0  # Over the daily dose, the clinic's rule for a correction factor.
 GLUCAGON_DOSE_UG_KG = (0.4, 1.5)  # The smallest and the largest single dose.
 GLUCAGON_DAY_UG_KG = 15.0  # The budget, which refills over a day.
 _DEFAULT = Tuning()
@@ -48,7 +48,7 @@ class Mpc:
     glucagon: bool = False
     glucagon_below_mg_dl: GlucoseMgDl = 75.0
 
-    cost_us = 0.3
+    cost_us = 1.0
 
     def __post_init__(self) -> None:
         if self.target_mg_dl is None and self.zone_low_mg_dl > self.zone_high_mg_dl:
