@@ -54,7 +54,7 @@ class BasalBolus:
         return state, Dose(state.profile.basal_u_h, bolus_u)
 
 
-@njit(cache=True, error_model="numpy")  # type: ignore[untyped-decorator]
+@njit(cache=True, error_model="numpy")
 def _calculate_bolus_u(
     stages_u: Floats,
     shares: tuple[float, ...],

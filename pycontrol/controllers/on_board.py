@@ -1,7 +1,7 @@
 """Insulin on board, from two equal first-order stages in series. It is exact at any step."""
 
 from math import exp
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba.extending import register_jitable
@@ -27,11 +27,11 @@ class Absorption(NamedTuple):
         return cls(kept, ratio * kept, infused_first, infused_first - kept)
 
 
-@register_jitable  # type: ignore[untyped-decorator]
+@register_jitable
 def absorb(
-    shares: tuple[float, ...], first_u: float, second_u: float, bolus_u: float, infused_u: float
-) -> tuple[float, float]:
-    """Return both stages after a step that began with the bolus. It takes arrays too."""
+    shares: tuple[float, ...], first_u: Any, second_u: Any, bolus_u: Any, infused_u: Any
+) -> tuple[Any, Any]:
+    """Return both stages after a step that began with the bolus. Numbers or arrays."""
     kept, passed, infused_first, infused_second = shares
     first_u = first_u + bolus_u
     return (
@@ -50,8 +50,9 @@ class InsulinOnBoard:
 
     def update(self, bolus_u: PerPatient, infused_u: PerPatient | float = 0.0) -> PerPatient:
         """Return the units on board. `infused_u` is negative for less than the basal rate."""
-        self.stages_u[0], self.stages_u[1] = absorb(self.shares, *self.stages_u, bolus_u, infused_u)
-        return self.stages_u[0] + self.stages_u[1]
+        stages_u = self.stages_u
+        stages_u[0], stages_u[1] = absorb(self.shares, stages_u[0], stages_u[1], bolus_u, infused_u)
+        return stages_u[0] + stages_u[1]
 
     @property
     def activity_u_h(self) -> PerPatient:

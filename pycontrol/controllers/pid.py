@@ -1,4 +1,4 @@
-"""PID with insulin feedback, after Steil et al. (2011), J Clin Endocrinol Metab 96:1402."""
+"""PID with insulin feedback, in the manner of Steil et al. (2011)."""
 
 from math import exp
 from typing import NamedTuple
@@ -76,7 +76,7 @@ class Pid:
         )
 
 
-@njit(cache=True, error_model="numpy")  # type: ignore[untyped-decorator]
+@njit(cache=True, error_model="numpy")
 def _rate_u_h(
     memory: Floats,
     constants: tuple[float, ...],

@@ -100,8 +100,7 @@ class Driver:
         return values
 
     def _blame(self, error: BaseException, minute: int) -> ControllerError:
+        patient = self._patients[0] if len(set(self._patients)) == 1 else None
         if isinstance(error, SlotError):
             patient = self._patients[error.slot]
-        else:
-            patient = self._patients[0] if len(set(self._patients)) == 1 else None
         return ControllerError(self._name, patient, minute, describe_exception(error))

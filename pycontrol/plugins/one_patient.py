@@ -93,7 +93,7 @@ def _as_dose(answer: Any, slot: int) -> tuple[Any, ...]:
         amounts = (answer, 0.0, 0.0, 0.0)
     if set(map(type, amounts)) <= _NUMBERS:
         return amounts
-    if all(isinstance(each, Real | np.ndarray) and np.size(each) == 1 for each in amounts):
+    if all(isinstance(each, Real | np.ndarray) and np.asarray(each).size == 1 for each in amounts):
         return tuple(np.asarray(each).item() for each in amounts)
     raise SlotError(
         slot,

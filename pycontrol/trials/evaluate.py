@@ -79,11 +79,10 @@ def scored_runs(
     """
     world, n_steps = arm.world, arm.world.n_steps
     block_steps = min(n_steps, max(1, _BLOCK_SAMPLES * n_steps // arm.n_samples // len(patients)))
-    with Spool(arm.n_samples, len(patients)) as spool:
+    signals = SIGNALS if all_signals else arm.scoring.signals
+    with Spool(arm.n_samples, len(patients), len(signals)) as spool:
         with Master(world, patients, repeats, scenarios) as master:
-            recorder = Recorder(
-                master, SIGNALS if all_signals else arm.scoring.signals, block_steps
-            )
+            recorder = Recorder(master, signals, block_steps)
             loop = closed_loop(arm, master, world.setup.seed if seed is None else seed)
             with closing(loop):
                 for step, _ in enumerate(loop, start=1):

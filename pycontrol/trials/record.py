@@ -71,7 +71,7 @@ class Record(Settings):
                 engine=model.engine,
                 digest=model.hash,
                 family=model.family,
-                replay_gap_mg_dl=model.replay and model.replay.gap_mg_dl,  # type: ignore[arg-type]
+                replay_gap_mg_dl=model.replay.gap_mg_dl if model.replay else None,
             )
             for model in self.models
         ]

@@ -7,6 +7,8 @@ from itertools import islice
 import numpy as np
 import pandas as pd
 
+from cosim.arrays import Integers
+from cosim.errors import GlucoFmuError
 from cosim.files.settings import Settings
 from cosim.master.master import Master
 from cosim.master.replay import replay_gap_mg_dl
@@ -18,10 +20,11 @@ EXTREMES = ("min_mg_dl", "max_mg_dl")
 
 
 class Replay(Settings):
-    gap_mg_dl: float
+    gap_mg_dl: float | None
     controller: str
     patients: tuple[str, ...]
     days: float
+    problem: str | None = None  # Why there is no gap.
 
 
 def replay_extremes(arms: Sequence[Arm], outcomes: pd.DataFrame) -> Replay | None:
@@ -39,14 +42,25 @@ def replay_extremes(arms: Sequence[Arm], outcomes: pd.DataFrame) -> Replay | Non
 
     chosen = np.unique([0, runs["min_mg_dl"].argmin(), runs["max_mg_dl"].argmax()])
     patients, repeats = np.divmod(chosen, len(runs) // len(world.cohort))
-    n_steps, seed = int(MOST_DAYS * 1440 // arm.world.step_min), world.setup.seed
+    n_steps = min(arm.world.n_steps, int(MOST_DAYS * 1440 // arm.world.step_min))
+    try:
+        gap_mg_dl, problem = _gap_mg_dl(arm, patients, repeats, n_steps), None
+    except GlucoFmuError as error:  # The trial's own results stand, and must still be written.
+        gap_mg_dl, problem = None, str(error)
+    return Replay(
+        gap_mg_dl=gap_mg_dl,
+        controller=arm.name,
+        patients=world.cohort.take(patients).names,
+        days=n_steps * arm.world.step_min / 1440,
+        problem=problem,
+    )
+
+
+def _gap_mg_dl(arm: Arm, patients: Integers, repeats: Integers, n_steps: int) -> float | None:
+    seed = arm.world.setup.seed
     with (
         Master(arm.world, patients, repeats) as master,
         closing(closed_loop(arm, master, seed)) as loop,
     ):
         doses = [Dose._make(map(np.array, dose)) for dose in islice(loop, n_steps)]
-    gap_mg_dl = replay_gap_mg_dl(arm.world, patients, repeats, seed, doses)
-    if gap_mg_dl is None:
-        return None
-    days = len(doses) * arm.world.step_min / 1440
-    return Replay(gap_mg_dl=gap_mg_dl, controller=arm.name, patients=master.names, days=days)
+    return replay_gap_mg_dl(arm.world, patients, repeats, seed, doses)

@@ -120,7 +120,7 @@ def _finish_chunks(
     progress: Progress,
 ) -> tuple[list[Chunk], int]:
     """Return all chunks, each now on disk, and how many runs were there already."""
-    chunks = []
+    chunks: list[Chunk] = []
     for number, arm in enumerate(arms):
         key, n_runs = fingerprint(arm), len(arm.world.cohort) * study.repeats
         chunks += (

@@ -14,7 +14,7 @@ import numpy as np
 from cosim.arrays import Floats, Integers
 from cosim.master.traces import Traces
 
-GROUP_SAMPLES = 2**20
+GROUP_VALUES = 6_000_000  # In all the signals of the runs that are given back together.
 _IN_MEMORY_BYTES = 2**23
 _SPARSE_SHARE = 0.25
 
@@ -27,8 +27,8 @@ class _Piece(NamedTuple):
 
 
 class Spool:
-    def __init__(self, n_samples: int, n_runs: int) -> None:
-        width = max(1, GROUP_SAMPLES // n_samples)
+    def __init__(self, n_samples: int, n_runs: int, n_signals: int) -> None:
+        width = max(1, GROUP_VALUES // (n_samples * n_signals))
         self._groups = [slice(i, min(i + width, n_runs)) for i in range(0, n_runs, width)]
         self._pieces: list[list[_Piece]] = [[] for _ in self._groups]
         self._file = SpooledTemporaryFile(_IN_MEMORY_BYTES)  # noqa: SIM115

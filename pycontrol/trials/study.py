@@ -61,7 +61,7 @@ class Study(Setup):
     version: Literal[1] = 1
     title: str = "In silico trial"
     models: tuple[ModelChoice, ...] = ()  # Several, in place of `model`.
-    controllers: tuple[ControllerChoice, ...] = Field(DEFAULT_CONTROLLERS, validate_default=True)  # type: ignore[assignment]
+    controllers: tuple[ControllerChoice, ...] = Field(DEFAULT_CONTROLLERS, validate_default=True)
     days: float | None = Field(None, gt=0)  # The upper limit is checked with the study's cost.
     repeats: int = Field(1, ge=1)
     scoring: Scoring = Scoring()

@@ -88,9 +88,11 @@ def run(
     for each in trial.record.models:
         if each.why_not_lockstep:
             typer.echo(f"{each.name} ran on {each.engine}, not lockstep: {each.why_not_lockstep}")
-        if each.replay:
+        if each.replay and each.replay.problem:
+            typer.echo(f"{each.name}: the replay on the FMU failed. {each.replay.problem}")
+        elif each.replay:
             gap = f"{each.replay.gap_mg_dl:.2g} mg/dL"
-            typer.echo(f"{each.name}: lockstep was within {gap} of the FMU on replay.")
+            typer.echo(f"{each.name}: on replay, lockstep and the FMU differ by at most {gap}.")
     typer.echo(f"Report: {out / REPORT}")
 
 

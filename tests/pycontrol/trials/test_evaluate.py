@@ -147,9 +147,9 @@ def test_the_spool_gives_back_what_it_took(n_samples, n_runs, block):
     signals = {"dense": values, "sparse": np.where(values > 1, np.nan, 0), "zero": 0 * values}
     failed = np.arange(n_runs, dtype=np.int8)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(spool, "GROUP_SAMPLES", 100)
+        patch.setattr(spool, "GROUP_VALUES", 300)
         patch.setattr(spool, "_IN_MEMORY_BYTES", 1000)
-        with spool.Spool(n_samples, n_runs) as kept:
+        with spool.Spool(n_samples, n_runs, len(signals)) as kept:
             for first in range(0, n_samples, block):
                 part = {name: each[first : first + block] for name, each in signals.items()}
                 kept.add(Traces(interval_min=5, start_minute_of_day=0, signals=part, failed=failed))

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
 
-from cosim.errors import InputError
+from cosim.errors import InputError, SimulationError
 from cosim.master.setup import Setup
 from cosim.models.catalog import load_model
 from pycontrol.trials.evaluate import evaluate
@@ -167,3 +167,14 @@ def test_a_folder_with_other_files_is_left_alone(name, tmp_path):
     with pytest.raises(InputError, match="other files"):
         run_study(out=tmp_path)
     assert contents(tmp_path) == {Path(name).name: b"mine"}
+
+
+def test_a_replay_that_breaks_is_recorded_and_costs_no_result(tmp_path, monkeypatch):
+    def crash(*_):
+        raise SimulationError("The FMU gave up.")
+
+    load_model("uva-padova").binary.ensure()
+    monkeypatch.setattr("pycontrol.trials.replay.replay_gap_mg_dl", crash)
+    trial = run_study(out=tmp_path, cohort="adult#001", days=0.1)
+    assert trial.record.models[0].replay.problem == "The FMU gave up."
+    assert sorted(contents(tmp_path)) == FILES
