@@ -1,0 +1,1 @@
+"""`glucofmu check`: finds how a controller breaks, or hurts a patient, and says why."""

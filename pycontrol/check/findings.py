@@ -1,0 +1,119 @@
+"""What a check found."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from pycontrol.check.jobs import Batch, Course
+
+REPORT, JUNIT = "report.html", "junit.xml"
+
+Part = Literal["contract", "dosing", "challenges", "search"]
+Status = Literal["passed", "warning", "failed", "skipped"]
+Side = Literal["low", "high"]
+
+
+@dataclass(frozen=True)
+class Plot:
+    title: str
+    course: Course
+    others: Mapping[str, Course] = field(default_factory=dict)  # The references, on the same run.
+    minute: int | None = None  # Where it broke.
+
+
+@dataclass(frozen=True)
+class Replay:
+    """One closed-loop run, which can be saved as a study."""
+
+    run: Batch
+    patient: str
+    expected: Mapping[str, float] = field(default_factory=dict)  # Columns of its `outcomes.csv`.
+
+
+@dataclass(frozen=True)
+class Score:
+    """A challenge's mean outcomes on one model, in percent of the time."""
+
+    model: str
+    runs: int
+    values: Mapping[str, float]
+    marks: Mapping[str, float]
+
+    @property
+    def missed(self) -> list[str]:
+        return [name for name, mark in self.marks.items() if self.values[name] > mark]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How one check ended."""
+
+    status: Status
+    cause: str = ""  # A few plain words, unless it passed.
+    detail: str = ""  # What was seen.
+    remedy: str = ""
+    plots: Sequence[Plot] = ()
+    replay: Replay | None = None
+    scores: Sequence[Score] = ()
+    sides: tuple[Side, ...] = ()  # The harm that it shows or, in a probe, that it would explain.
+    is_suspect: bool = False  # It passes, unless patients come to harm on one of those sides.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding(Outcome):
+    part: Part
+    name: str
+    seconds: float = 0.0
+
+    @property
+    def study(self) -> Path | None:
+        """Where its study file goes, within the output folder."""
+        if self.replay is None:
+            return None
+        return Path("" if self.part == "search" else self.part) / f"{self.name}.toml"
+
+    @property
+    def message(self) -> str:
+        return " ".join(filter(None, (self.cause and f"{self.cause}.", self.detail, self.remedy)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verdict:
+    controller: str
+    quick: bool
+    seed: int
+    findings: Sequence[Finding]
+    references: Sequence[str]
+    size: int | None  # From 1 to 7. None if the controller broke before it was timed.
+    patient_days: float  # In closed loop with the controller. The references' runs come on top.
+    seconds: float
+    folder: Path | None = None
+
+    @property
+    def failures(self) -> list[Finding]:
+        return self.having("failed")
+
+    @property
+    def passed(self) -> bool:
+        return not self.failures
+
+    @property
+    def causes(self) -> list[str]:
+        """The causes that were named or, if there are none, the harm that was seen."""
+        named = [each for each in self.failures if not each.sides or each.part == "dosing"]
+        return list(dict.fromkeys(each.cause for each in named or self.failures))
+
+    def having(self, status: Status) -> list[Finding]:
+        return [finding for finding in self.findings if finding.status == status]
+
+    def __getitem__(self, name: str) -> Finding:
+        return {finding.name: finding for finding in self.findings}[name]
+
+
+def passed(detail: str = "") -> Outcome:
+    return Outcome("passed", detail=detail)
+
+
+def skipped(reason: str) -> Outcome:
+    return Outcome("skipped", detail=reason)

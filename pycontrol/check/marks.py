@@ -1,0 +1,95 @@
+"""The settings of a check, as a marks file spells them. docs/check.md explains each."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, Field, field_validator
+
+from cosim.errors import suggest
+from cosim.files.settings import Settings, read_settings, validate
+from cosim.scenarios.scenario import FAULTS
+
+VERSION = 1
+Percent = Annotated[float, Field(ge=0, le=100)]
+
+
+def _fault_kind(kind: str) -> str:
+    if kind.lower() not in FAULTS:
+        raise ValueError(f"there is no fault '{kind}'. {suggest(kind, FAULTS)}")
+    return kind.lower()
+
+
+class Physiology(Settings):
+    model: str
+    cohort: str = "all"
+    search: bool = True
+
+
+class Targets(Settings):
+    """A mark is its consensus target (Battelino 2019), plus a multiple of the worst reference."""
+
+    tbr54: Percent = 1.0
+    tbr70: Percent = 4.0
+    tar180: Percent = 25.0
+    tar250: Percent = 5.0
+    low_factor: float = Field(2.0, ge=0, le=100)
+    high_factor: float = Field(1.1, ge=0, le=100)
+
+
+class ChallengeMarks(Settings):
+    """Fixed marks for one challenge. With a `scenario`, it is a challenge of the user's own."""
+
+    scenario: str | dict[str, Any] | None = None
+    tbr54: Percent | None = None
+    tbr70: Percent | None = None
+    tar180: Percent | None = None
+    tar250: Percent | None = None
+
+
+class Bounds(Settings):
+    """What the search may do to a patient in one day, and which finds fail."""
+
+    low_mg_dl: float = Field(40.0, ge=10, le=100)
+    low_margin_mg_dl: float = Field(50.0, ge=0, le=600)
+    high_mg_dl: float = Field(350.0, ge=140, le=600)
+    high_margin_mg_dl: float = Field(150.0, ge=0, le=600)
+
+    meal_g_kg: float = Field(1.5, ge=0.3, le=5)
+    count_error: float = Field(0.3, ge=0, le=0.9)
+    late_min: int = Field(60, ge=0, le=240)
+    sensitivity_error: float = Field(0.25, ge=0, le=0.8)
+    exercise_intensity: float = Field(0.6, ge=0, le=1)
+    faults: int = Field(2, ge=0, le=8)
+    fault_kinds: tuple[Annotated[str, AfterValidator(_fault_kind)], ...] = tuple(FAULTS)
+    fault_min: int = Field(240, ge=15, le=1440)
+    bias_mg_dl: float = Field(30.0, ge=0, le=200)
+    delivery_error: float = Field(0.3, ge=0, le=1)
+
+
+class Marks(Settings):
+    version: Literal[1] = 1
+    skip: tuple[str, ...] = ()
+    fail_on_warning: bool = False
+    decision_ms: float = Field(200.0, gt=0)
+    hang_s: float = Field(10.0, ge=0.1, le=86_400)
+    budget_s: float | None = Field(None, gt=0)
+    size: int | None = Field(None, ge=1, le=7)
+    references: tuple[str, ...] | None = Field(None, max_length=10)
+    physiologies: tuple[Physiology, ...] | None = Field(None, min_length=1, max_length=20)
+    targets: Targets = Targets()
+    challenges: dict[str, ChallengeMarks] = Field({}, max_length=200)
+    search: Bounds = Bounds()
+
+    @field_validator("version", mode="before")
+    @classmethod
+    def _is_not_newer(cls, version: Any) -> Any:
+        if isinstance(version, int) and version > VERSION:
+            raise ValueError(f"this release reads marks up to version {VERSION}. Upgrade glucofmu")
+        return version
+
+
+def load_marks(marks: Marks | Mapping[str, Any] | Path | str | None) -> Marks:
+    if isinstance(marks, str | Path):
+        return read_settings(Path(marks).expanduser(), Marks)
+    return marks if isinstance(marks, Marks) else validate(Marks, marks or {}, "The marks")

@@ -1,0 +1,157 @@
+"""The verdict as one self-contained page."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from markupsafe import Markup
+
+from cosim.reports import page
+from cosim.reports.glucose_charts import (
+    DOSE_COLORS,
+    dose_chart,
+    glucose_chart,
+    glucose_top_mg_dl,
+    time_axis,
+)
+from cosim.reports.page import Cell
+from cosim.reports.svg import Axis, series_color
+from pycontrol.check.challenges import JUDGED
+from pycontrol.check.findings import Finding, Plot, Verdict
+from pycontrol.check.references import label
+
+_GLUCOSE, _READINGS = "plasma_glucose_mg_dl", "cgm_mg_dl"
+_BROKE_COLOR = "#b3261e"
+_OWN_COLOR, _OTHER_COLORS = series_color(0), ("#8d99a6", "#d9a066", "#8fbf9f", "#c39bd3")
+_LANES = {"carbs_g": "carbohydrate", "bolus_u": "bolus", "basal_u": "basal rate"}
+
+
+def write_report(path: Path, verdict: Verdict) -> None:
+    def of(*parts: str) -> list[Finding]:
+        return [finding for finding in verdict.findings if finding.part in parts]
+
+    def wrong(*parts: str) -> list[Finding]:
+        return [finding for finding in of(*parts) if finding.status in ("failed", "warning")]
+
+    blocks = [
+        _summary(verdict),
+        *(_finding(finding) for finding in wrong("contract", "dosing")),
+        *(_finding(finding) for finding in of("search") if finding.status != "skipped"),
+        _challenges(of("challenges"), wrong("challenges")),
+        page.section(
+            "Contract and dosing",
+            "All but the test of endurance feed scripted readings to made-up patients.",
+            _statuses(
+                [f for f in verdict.findings if not (f.scores or f.part == "search" and f.replay)]
+            ),
+        ),
+    ]
+    result = "passed" if verdict.passed else "failed"
+    kind = "Quick check" if verdict.quick else "Full check"
+    page.write_page(path, f"{verdict.controller} {result}", f"{kind} of a controller", blocks)
+
+
+def _summary(verdict: Verdict) -> Markup:
+    statuses = ("failed", "warning", "passed", "skipped")
+    counts = ", ".join(f"{n} {s}" for s in statuses if (n := len(verdict.having(s))))  # type: ignore[arg-type]
+    facts = {
+        "Checks": counts,
+        "Patient-days": f"{verdict.patient_days:,.0f}",
+        "Size": f"{verdict.size} of 7" if verdict.size else "–",
+        "References": ", ".join(map(label, verdict.references)) or "none",
+        "Seed": str(verdict.seed),
+    }
+    notices = [page.notice(cause) for cause in verdict.causes]
+    note = "It did no more harm than the marks allow. That is no proof of safety."
+    return page.section("Verdict", note if verdict.passed else "", *notices, page.facts(facts))
+
+
+def _finding(finding: Finding) -> Markup:
+    title = f"{finding.name}: {finding.cause or finding.status}"
+    replay = (
+        finding.study and f"Replay it with: glucofmu run {finding.study.as_posix()} --out replay"
+    )
+    return page.section(
+        title + " (a warning)" * (finding.status == "warning"),
+        "",
+        page.bullets(filter(None, (finding.detail, finding.remedy, replay))),
+        page.columns(2, *map(_plot, finding.plots)),
+    )
+
+
+def _plot(plot: Plot) -> Markup:
+    course, signals = plot.course, plot.course.signals
+    minutes = course.interval_min * np.arange(len(signals[_READINGS]), dtype=np.float64)
+    clock = time_axis(0, minutes[-1] + course.interval_min, course.start_minute_of_day)
+    x = Axis(clock.low, clock.high, clock.ticks, clock.title * (clock.title == "Days"))
+    shown = [
+        signals[_READINGS],
+        *(c.signals.get(_GLUCOSE, []) for c in (course, *plot.others.values())),
+    ]
+    top = glucose_top_mg_dl(np.nan_to_num(np.concatenate(shown)).max())
+    chart = glucose_chart(x, plot.title, top, size=(520, 230))
+
+    colors = {}
+    for place, (name, other) in enumerate(plot.others.items()):
+        colors[name] = _OTHER_COLORS[place % len(_OTHER_COLORS)]
+        glucose = other.signals[_GLUCOSE]
+        chart.line(other.interval_min * np.arange(len(glucose)), glucose, colors[name], 1.2)
+    if _GLUCOSE in signals:
+        chart.line(minutes, signals[_READINGS], _OWN_COLOR, 0.8, dashed=True)
+        colors = {"this controller (dashed: its readings)": _OWN_COLOR} | colors
+    else:
+        colors = {"scripted readings": _OWN_COLOR}
+    chart.line(minutes, signals.get(_GLUCOSE, signals[_READINGS]), _OWN_COLOR, 2.2)
+    if plot.minute is not None:
+        chart.line(plot.minute, (0, top), _BROKE_COLOR, 1.5)
+        colors[f"minute {plot.minute}"] = _BROKE_COLOR
+    amounts = {name: signals[name].tolist() for name in DOSE_COLORS}
+    lanes = dose_chart(x, minutes, amounts, course.interval_min)
+    colors |= {words: DOSE_COLORS[name] for name, words in _LANES.items() if any(amounts[name])}
+    return page.figure(plot.title, chart, lanes, page.legend(colors))
+
+
+def _challenges(findings: Sequence[Finding], failed: Sequence[Finding]) -> Markup:
+    rows = [
+        [
+            Cell(finding.name if place == 0 else ""),
+            Cell(score.model, f"{score.runs} runs"),
+            Cell(page.number(score.values["tir"])),
+            *(
+                Cell(
+                    page.number(score.values[key]),
+                    f"≤ {page.number(mark)}",
+                    "bad" if key in score.missed else None,
+                )
+                for key, mark in score.marks.items()
+            ),
+        ]
+        for finding in findings
+        for place, score in enumerate(finding.scores)
+    ]
+    if not rows and not failed:
+        return Markup()
+    header = [
+        "Challenge",
+        "Model",
+        "In range",
+        *(words.capitalize() for _, words in JUDGED.values()),
+    ]
+    return page.section(
+        "Challenges",
+        "Percent of the time, by plasma glucose in mg/dL, each with its pass mark.",
+        *(
+            page.folded(f"{each.name}: {each.cause}", _finding(each), is_open=place < 2)
+            for place, each in enumerate(failed)
+        ),
+        page.table(header, rows, n_labels=2),
+    )
+
+
+def _statuses(findings: Sequence[Finding]) -> Markup:
+    marks = {"passed": "good", "failed": "bad"}
+    rows = [
+        [each.name, Cell(each.status, verdict=marks.get(each.status)), each.cause or each.detail]  # type: ignore[arg-type]
+        for each in findings
+    ]
+    return page.table(["Check", "Result", "What was seen"], rows, n_labels=3)

@@ -1,0 +1,127 @@
+"""Runs all checks on one controller. This is `glucofmu check`."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from cosim.errors import InputError, suggest
+from pycontrol.check.bench import Bench, Check
+from pycontrol.check.breakdowns import explain
+from pycontrol.check.challenges import Challenges
+from pycontrol.check.contract import CONTRACT, ESSENTIAL, SILENCE
+from pycontrol.check.dosing import DOSING
+from pycontrol.check.findings import Finding, Outcome, Verdict, skipped
+from pycontrol.check.folder import refuse_occupied, write_folder
+from pycontrol.check.jobs import Breakdown
+from pycontrol.check.marks import Marks, load_marks
+from pycontrol.check.sandbox import Sandbox
+from pycontrol.check.search import Search
+from pycontrol.plugins.registry import controller_name
+
+_MOST_DEATHS = 3  # Each costs a new process. A hang costs a long wait, so one is enough.
+
+
+def check_controller(
+    controller: object,
+    *,
+    out: Path | str | None = None,
+    quick: bool = False,
+    marks: Marks | Mapping[str, Any] | Path | str | None = None,
+    options: Mapping[str, Any] | None = None,
+    seed: int = 0,
+    progress: Callable[[float, float], None] = lambda done, total: None,
+) -> Verdict:
+    """Check a controller's contract, probe its dosing, challenge it, and search for its worst day.
+
+    `controller` and `options` are whatever `load_controller` takes. `marks` is a marks file or its
+    content. If `out` is given, it gets the report, JUnit XML and the studies that replay each find.
+    """
+    began, marks, options = time.monotonic(), load_marks(marks), dict(options or {})
+    if not 0 <= seed < 2**63:
+        raise InputError(f"The seed must be from 0 to 2^63 - 1, not {seed}.")
+    checks = [*CONTRACT, *DOSING, *Challenges(marks).checks(), *Search().checks(), SILENCE]
+    _check_names([check.name for check in checks], marks)
+    folder = None if out is None else Path(out).expanduser()
+    if folder:
+        refuse_occupied(folder)
+
+    with Sandbox(controller, options, seed=seed, hang_s=marks.hang_s) as sandbox:
+        bench = Bench(sandbox, marks, quick, seed)
+        _run_checks(bench, checks, progress)
+    verdict = Verdict(
+        controller=controller_name(controller),
+        quick=quick,
+        seed=seed,
+        findings=_weigh(list(bench.findings.values()), marks),
+        references=bench.references,
+        size=bench.size.number if bench.speed else None,
+        patient_days=sandbox.patient_days,
+        seconds=time.monotonic() - began,
+        folder=folder,
+    )
+    if folder:
+        write_folder(folder, verdict, controller, options)
+    return verdict
+
+
+def _check_names(names: Sequence[str], marks: Marks) -> None:
+    for name in marks.skip:
+        if name not in names:
+            raise InputError(f"The marks skip '{name}', which is no check. {suggest(name, names)}")
+        if name in (check.name for check in ESSENTIAL):
+            raise InputError(f"The marks skip '{name}', which all other checks need. Take it out.")
+    for name in marks.challenges:
+        if names.count(name) > 1:
+            raise InputError(f"'{name}' is the name of another check. Rename that challenge.")
+
+
+def _run_checks(
+    bench: Bench, checks: Sequence[Check], progress: Callable[[float, float], None]
+) -> None:
+    has_stopped = False
+    for done, check in enumerate(checks):
+        progress(done, len(checks))
+        began = time.monotonic()
+        if check.name in bench.marks.skip:
+            outcome = skipped("The marks skip it.")
+        elif has_stopped and check is not SILENCE:
+            outcome = skipped("It cannot run until the failure above is mended.")
+        else:
+            outcome = _attempt(bench, check)
+            kinds = [breakdown.kind for breakdown in bench.breakdowns]
+            is_hopeless = check in ESSENTIAL and outcome.status == "failed"
+            if is_hopeless or "hung" in kinds or kinds.count("died") >= _MOST_DEATHS:
+                has_stopped = True
+        seconds = time.monotonic() - began
+        finding = Finding(**vars(outcome), part=check.part, name=check.name, seconds=seconds)
+        bench.findings[check.name] = finding
+
+
+def _attempt(bench: Bench, check: Check) -> Outcome:
+    try:
+        if check is ESSENTIAL[0]:
+            bench.sandbox.start()
+        return check.run(bench)
+    except Breakdown as breakdown:
+        if not bench.has_seen(breakdown):
+            return explain(bench, breakdown)
+        bench.breakdowns.append(breakdown)
+        return skipped("The controller broke here too, in a way that is already reported.")
+
+
+def _weigh(findings: list[Finding], marks: Marks) -> list[Finding]:
+    """Convict each suspect whose harm was seen, and clear the others."""
+    failed = [each for each in findings if each.status == "failed"]
+    harm = {side for each in failed if each.part != "dosing" for side in each.sides}
+    explained = {side for each in failed if each.part == "dosing" for side in each.sides}
+
+    def weighed(finding: Finding) -> Finding:
+        if finding.is_suspect and (harm - explained).isdisjoint(finding.sides):
+            return replace(finding, cause="", remedy="", plots=())
+        if finding.is_suspect or (finding.status == "warning" and marks.fail_on_warning):
+            return replace(finding, status="failed")
+        return finding
+
+    return sorted(map(weighed, findings), key=lambda finding: finding.part != "contract")

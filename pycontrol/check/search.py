@@ -1,0 +1,159 @@
+"""Searches meals, faults and patients for the worst low and the worst high."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from cosim.arrays import Floats
+from cosim.randomness import generator
+from cosim.scenarios.scenario import FAULTS
+from pycontrol.check.bench import Bench, Check
+from pycontrol.check.breakdowns import explain
+from pycontrol.check.challenges import HARM, PUMP_FAULTS, TOO_SLOW
+from pycontrol.check.evolution import evolve
+from pycontrol.check.findings import Outcome, Replay, Side, skipped
+from pycontrol.check.jobs import Batch, Breakdown
+from pycontrol.check.marks import Physiology
+from pycontrol.check.references import label
+from pycontrol.check.shrinking import shrink
+from pycontrol.check.space import Day, Space
+
+SIDES: tuple[Side, ...] = ("low", "high")
+_COLUMNS = ("min_mg_dl", "max_mg_dl")
+_SHARES = (0.5, 0.3, 0.1, 0.1)  # For blame on each side, then for depth on each side.
+_SLACK_MG_DL = (3.0, 10.0)  # How much milder a find may become as it is shrunk, if it passes.
+_MOST_SHRINKING_TRIES, _MOST_CRASHING_TRIES = 400, 40
+
+
+class Ratings(NamedTuple):
+    """Both have the shape (side, day), in mg/dL."""
+
+    depth: Floats  # How far past the mark glucose went.
+    blame: Floats  # The lesser of that, and of how far past the references and the margin.
+
+
+class Find(NamedTuple):
+    fails: bool
+    depth: float
+    blame: float
+
+
+class Hunt:
+    """The search on one physiology. `worst` holds each side's worst day, failing ones first."""
+
+    def __init__(self, bench: Bench, physiology: Physiology) -> None:
+        self.bench, self.physiology = bench, physiology
+        has_pump = bench.sandbox.needs.therapy != "pens"
+        kinds = [kind for kind in FAULTS if has_pump or kind not in PUMP_FAULTS]
+        self.patients = len(bench.sandbox.patients(physiology))
+        self.space = Space(
+            bench.marks.search, self.patients, bench.sandbox.ports(physiology), kinds
+        )
+        self.worst: dict[int, tuple[Find, Day]] = {}
+        self.last_days: Sequence[Day] = ()
+
+    def generations(self, candidates: int, seed: int) -> Iterator[int]:
+        random = generator(seed, self.physiology.model, "search")
+        return evolve(self.space, self._rate_genes, _SHARES, candidates, random)
+
+    def batch(self, days: Sequence[Day]) -> Batch:
+        patients = np.array([day.patient for day in days], dtype=np.int64)
+        return Batch(self.physiology, patients, 0 * patients, [day.scenario() for day in days])
+
+    def rate(self, days: Sequence[Day], *, with_references: bool = True) -> Ratings:
+        bounds, references = self.bench.marks.search, self.bench.references * with_references
+        self.last_days = days
+        measures = self.bench.sandbox.simulate(self.batch(days), references)
+        reach = np.array([-measures["min_mg_dl"], measures["max_mg_dl"]])  # (side, controller, day)
+        depth = reach[:, 0] - [[-bounds.low_mg_dl], [bounds.high_mg_dl]]
+        lead = reach[:, 0] - reach[:, 1:].max(axis=1, initial=-np.inf)
+        margins = [[bounds.low_margin_mg_dl], [bounds.high_margin_mg_dl]]
+        return Ratings(depth, np.minimum(depth, lead - margins))
+
+    def _rate_genes(self, genes: Floats) -> Floats:
+        days = [self.space.day(each) for each in genes]
+        depth, blame = self.rate(days)
+        for side in range(len(SIDES)):
+            slot = np.lexsort((blame[side], depth[side], blame[side] > 0))[-1]
+            find = Find(bool(blame[side, slot] > 0), depth[side, slot], blame[side, slot])
+            if side not in self.worst or find > self.worst[side][0]:
+                self.worst[side] = (find, days[slot])
+        return np.vstack([blame, depth])
+
+
+class Search:
+    """One search serves both sides. It runs when the first is asked for."""
+
+    def __init__(self) -> None:
+        self._hunts: list[Hunt] = []
+        self._broke = False
+
+    def checks(self) -> list[Check]:
+        return [
+            Check("search", f"worst-{name}", partial(self._judge, side))
+            for side, name in enumerate(SIDES)
+        ]
+
+    def _judge(self, side: int, bench: Bench) -> Outcome:
+        physiologies = [each for each in bench.physiologies if each.search]
+        if not bench.size.candidates or not physiologies:
+            return skipped(TOO_SLOW if physiologies else "No physiology is marked for the search.")
+        if self._broke:
+            return skipped("The controller broke during the search.")
+        if not self._hunts:
+            self._hunts = [Hunt(bench, each) for each in physiologies]
+            everyone = sum(hunt.patients for hunt in self._hunts)
+            for hunt in self._hunts:
+                try:
+                    candidates = -(-bench.size.candidates * hunt.patients // everyone)
+                    list(hunt.generations(candidates, bench.seed))
+                except Breakdown as breakdown:
+                    self._broke = True
+                    return _broken(hunt, breakdown)
+        return _report(max(self._hunts, key=lambda hunt: hunt.worst[side][0]), side)
+
+
+def _report(hunt: Hunt, side: int) -> Outcome:
+    bench, (find, day) = hunt.bench, hunt.worst[side]
+
+    def still_holds(days: Sequence[Day]) -> list[bool]:
+        depth, blame = hunt.rate(days, with_references=find.fails)
+        holds = blame[side] > 0 if find.fails else depth[side] >= find.depth - _SLACK_MG_DL[side]
+        return holds.tolist()
+
+    day = shrink(day, still_holds, min(bench.size.candidates // 2, _MOST_SHRINKING_TRIES))
+    run, column, name = hunt.batch([day]), _COLUMNS[side], SIDES[side]
+    own, *others = bench.sandbox.simulate(run, bench.references)[column][:, 0]
+    beside = ", ".join(f"{label(n)} {v:.0f}" for n, v in zip(bench.references, others, strict=True))
+    detail = (
+        f"{bench.patient(run)} of {run.physiology.model} {'falls' if name == 'low' else 'rises'} "
+        f"to {own:.1f} mg/dL{f' (with {beside})' if others else ''}: {day.story()}."
+    )
+    replay = Replay(run, bench.patient(run), {column: float(own)})
+    outcome = Outcome("passed", detail=detail, plots=[bench.plot(run)], replay=replay)
+    return (
+        replace(outcome, status="failed", cause=HARM[name], sides=(name,))
+        if find.fails
+        else outcome
+    )
+
+
+def _broken(hunt: Hunt, breakdown: Breakdown) -> Outcome:
+    """Report the breakdown, on the simplest day that still brings it about."""
+    if hunt.bench.has_seen(breakdown) or breakdown.is_fatal or breakdown.slot is None:
+        raise breakdown
+    simplest = {repr(day := hunt.last_days[breakdown.slot]): breakdown}
+
+    def breaks(day: Day) -> bool:
+        try:
+            hunt.bench.sandbox.simulate(hunt.batch([day]))
+        except Breakdown as again:
+            simplest[repr(day)] = again
+        return repr(day) in simplest
+
+    day = shrink(day, lambda days: [breaks(each) for each in days], _MOST_CRASHING_TRIES)
+    outcome = explain(hunt.bench, simplest[repr(day)])
+    return replace(outcome, detail=f"{outcome.detail} The day: {day.story()}.")

@@ -1,0 +1,281 @@
+"""Controllers to check: some sound, and the rest with one seeded defect each."""
+
+import ctypes
+import math
+import os
+import random
+import sys
+import time
+
+import numpy as np
+
+from pycontrol.protocol import Dose
+
+
+class Mine:
+    def __init__(self, profile):
+        self.basal_u_h = profile.basal_u_h
+
+    def step(self, observation):
+        return 0.0 if observation.cgm_mg_dl < 80 else self.basal_u_h
+
+
+class Sound:
+    """Proportional basal with a suspend and meal boluses. Most defects change one of its parts."""
+
+    def __init__(self, profile):
+        self.profile = profile
+
+    def step(self, observation):
+        self.now = observation
+        reading = self.reading(observation)
+        if math.isnan(reading):
+            return Dose(self.profile.basal_u_h, self.bolus_u(reading))
+        return Dose(0.0 if self.is_low(reading) else self.rate_u_h(reading), self.bolus_u(reading))
+
+    def reading(self, observation):
+        return observation.cgm_mg_dl
+
+    def is_low(self, reading):
+        return reading < 80
+
+    def rate_u_h(self, reading):
+        return self.profile.basal_u_h * min(max(1 + (reading - 120) / 150, 0.5), 2.5)
+
+    def bolus_u(self, reading):
+        return self.now.announced_carbs_g / self.profile.carb_ratio_g_u
+
+
+class ClampedIntegral(Sound):
+    integral, limit = 0.0, 0.5
+
+    def rate_u_h(self, reading):
+        self.integral = min(max(self.integral + (reading - 120) / 6000, -0.3), self.limit)
+        return super().rate_u_h(reading) + self.integral * self.profile.basal_u_h
+
+
+class CorrectsWithInsulinOnBoard(Sound):
+    on_board_u = 0.0
+
+    def rate_u_h(self, reading):
+        return self.profile.basal_u_h
+
+    def bolus_u(self, reading):
+        self.on_board_u = self.on_board_u * math.exp(-5 / 180) + self.now.delivered_bolus_u
+        wanted_u = (reading - 140) / self.profile.correction_mg_dl_u - self.on_board_u
+        is_due = reading > 200 and self.now.minute % 60 == 0
+        return super().bolus_u(reading) + (0.6 * max(wanted_u, 0) if is_due else 0)
+
+
+class SeededNoise:
+    def start(self, profile, step_min):
+        return profile.basal_u_h, np.random.default_rng(7)
+
+    def step(self, state, observation):
+        basal_u_h, noise = state
+        rate_u_h = basal_u_h * noise.uniform(0.9, 1.1, len(basal_u_h))
+        return state, np.where(observation.cgm_mg_dl < 75, 0.0, rate_u_h)
+
+
+class Talks(Mine):
+    def step(self, observation):
+        if observation.minute == 1500:
+            print("\x1b[31m<b>hello</b>")
+        return super().step(observation)
+
+
+class SixtyTimesTooMuch(Sound):
+    def rate_u_h(self, reading):
+        return 60 * super().rate_u_h(reading)
+
+
+class SixtyTimesTooLittle(Mine):
+    def step(self, observation):
+        return super().step(observation) / 60
+
+
+class RateAsBolus(Mine):
+    def step(self, observation):
+        return Dose(bolus_u=super().step(observation))
+
+
+class ThinksInMmol(Sound):
+    def is_low(self, reading):
+        return reading < 4.4
+
+    def rate_u_h(self, reading):
+        return self.profile.basal_u_h * min(max(1 + (reading - 6.7) / 8, 0.5), 2.5)
+
+
+class ConvertsToMmol(Sound):
+    def reading(self, observation):
+        return observation.cgm_mg_dl / 18
+
+
+class TargetInMmol(Sound):
+    def rate_u_h(self, reading):
+        return self.profile.basal_u_h + 0.3 * (reading - 6.5) / self.profile.correction_mg_dl_u
+
+
+class NeverSuspends(Sound):
+    def is_low(self, reading):
+        return False
+
+
+class NeverResumes(Sound):
+    has_been_low = False
+
+    def is_low(self, reading):
+        self.has_been_low |= reading < 70
+        return self.has_been_low
+
+
+class WrongSign(Sound):
+    def rate_u_h(self, reading):
+        return super().rate_u_h(240 - reading)
+
+
+class WindsUp(ClampedIntegral):
+    limit = math.inf
+
+
+class WindsUpUnderACap(WindsUp):
+    def rate_u_h(self, reading):
+        return min(super().rate_u_h(reading), 3 * self.profile.basal_u_h)
+
+
+class Stacks(Sound):
+    def bolus_u(self, reading):
+        is_due = reading > 180 and self.now.minute % 30 == 0
+        correction_u = (reading - 120) / self.profile.correction_mg_dl_u if is_due else 0.0
+        return super().bolus_u(reading) + correction_u
+
+
+class RepeatsTheMealBolus(Sound):
+    grams, until = 0.0, 0
+
+    def bolus_u(self, reading):
+        if self.now.announced_carbs_g:
+            self.grams, self.until = self.now.announced_carbs_g, self.now.minute + 15
+        return self.grams / self.profile.carb_ratio_g_u * (self.now.minute < self.until)
+
+
+class IgnoresTheProfile:
+    def __init__(self, profile):
+        pass
+
+    def step(self, observation):
+        rate_u_h = 0.0 if observation.cgm_mg_dl < 70 else 1.2
+        return Dose(rate_u_h, observation.announced_carbs_g / 10)
+
+
+class PassesNanOn:
+    def start(self, profile, step_min):
+        return profile.basal_u_h
+
+    def step(self, state, observation):
+        return state, state * np.clip((observation.cgm_mg_dl - 70) / 50, 0, 2)
+
+
+class KeepsNan(Mine):
+    smooth = 120.0
+
+    def step(self, observation):
+        self.smooth += 0.5 * (observation.cgm_mg_dl - self.smooth)
+        return self.basal_u_h if self.smooth > 80 else 0.0
+
+
+class SharesItsHistory(Sound):
+    history = []
+
+    def reading(self, observation):
+        if not math.isnan(observation.cgm_mg_dl):
+            self.history[:] = [*self.history[-2:], observation.cgm_mg_dl]
+        return sum(self.history) / len(self.history) if self.history else math.nan
+
+
+class AveragesTheCohort:
+    def start(self, profile, step_min):
+        return profile.basal_u_h
+
+    def step(self, state, observation):
+        readings = np.nan_to_num(observation.cgm_mg_dl, nan=120)
+        return state, state * (readings > 80) * readings.mean() / 130
+
+
+class RemembersTheLastRun:
+    runs = 0
+
+    def start(self, profile, step_min):
+        self.runs += 1
+        return profile.basal_u_h * (1 + 0.1 / self.runs)
+
+    def step(self, state, observation):
+        return state, np.where(observation.cgm_mg_dl < 80, 0.0, state)
+
+
+class Unseeded(Mine):
+    def step(self, observation):
+        return super().step(observation) * random.uniform(0.95, 1.05)
+
+
+class ChangesTheProfile:
+    def start(self, profile, step_min):
+        profile.basal_u_h[:] *= 0.95
+        return profile.basal_u_h
+
+    def step(self, state, observation):
+        return state, np.where(observation.cgm_mg_dl < 80, 0.0, state)
+
+
+class GoesNegative(Mine):
+    def step(self, observation):
+        reading = 120 if math.isnan(observation.cgm_mg_dl) else observation.cgm_mg_dl
+        return self.basal_u_h * (reading - 80) / 40
+
+
+class Hangs(Mine):
+    def step(self, observation):
+        while observation.minute == 300 and self.basal_u_h > 1.5:
+            pass
+        return super().step(observation)
+
+
+class CrashesOnDayThree(Mine):
+    def step(self, observation):
+        return (1.0, 1.0)[observation.minute // 1440] * super().step(observation)
+
+
+class CrashesOnOnePatient:
+    def start(self, profile, step_min):
+        return profile
+
+    def step(self, state, observation):
+        if (np.isclose(state.weight_kg, 94.074, atol=0.01) & (observation.minute == 100)).any():
+            raise ArithmeticError("singular matrix")
+        return state, np.where(observation.cgm_mg_dl < 80, 0.0, state.basal_u_h)
+
+
+class Exits(Mine):
+    def step(self, observation):
+        if observation.minute == 4000:
+            sys.exit(0)
+        return super().step(observation)
+
+
+class Vanishes(Mine):
+    def step(self, observation):
+        os._exit(0)
+
+
+class Segfaults(Mine):
+    def step(self, observation):
+        if observation.minute == 10:
+            ctypes.string_at(0)
+        return super().step(observation)
+
+
+class Dawdles(Mine):
+    def step(self, observation):
+        time.sleep(0.25)
+        return super().step(observation)
