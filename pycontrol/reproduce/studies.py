@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 # Each names a `PublishedStudy`, as "module:attribute".
 STUDIES = {
+    "g2p2c-benchmark": "pycontrol.reproduce.g2p2c.study:STUDY",
+    "unannounced-ppo": "pycontrol.reproduce.unannounced_ppo.study:STUDY",
     "mdi-sac": "pycontrol.reproduce.mdi_sac.study:STUDY",
 }
 

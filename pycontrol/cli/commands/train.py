@@ -1,5 +1,6 @@
 """`glucofmu train`: train a policy from a recipe."""
 
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
@@ -24,9 +25,7 @@ def train(
     threads: Annotated[int, typer.Option(min=1, max=256, help="Threads for torch.")] = 1,
 ) -> None:
     """Train a policy. After Ctrl-C or a kill, the same command resumes."""
-    from rich.console import Console
-    from rich.progress import Progress
-
+    from pycontrol.cli.progress import progress_bar
     from pycontrol.learning import training
     from pycontrol.learning.recipe import built_in_recipes, load_recipe
 
@@ -39,20 +38,20 @@ def train(
         _given(seed=seed, steps=steps, start_from=start_from),
         _given(model=model, ports=ports, cohort=cohort, scenario=scenario),
     )
-    console = Console(stderr=True, highlight=False)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
-        task, shown = bar.add_task("Training", total=None), set()
+    shown = set()
+    with progress_bar("steps") as move_bar:
 
         def show(done: int, total: int, latest: Mapping[str, float]) -> None:
-            bar.update(task, completed=done, total=total)
             if latest and latest["steps"] not in shown:
                 shown.add(latest["steps"])
-                console.print(_outcomes(latest), soft_wrap=True)
+                over_the_bar = "\r\x1b[K"
+                typer.echo(over_the_bar * sys.stderr.isatty() + _outcomes(latest), err=True)
+            move_bar(min(done, total), total)
 
         try:
             result = training.train(chosen, out, threads=threads, progress=show)
         except KeyboardInterrupt:
-            console.print("Stopped. Run the same command to resume.")
+            typer.echo("Stopped. Run the same command to resume.", err=True)
             raise
     resumed = f" (resumed at step {result.resumed_at:,})" if result.resumed_at else ""
     typer.echo(f"Wrote {result.path}{resumed}. Try it: glucofmu run --controller {result.path}")

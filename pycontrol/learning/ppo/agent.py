@@ -13,6 +13,7 @@ from cosim.vector_math import compiled
 from pycontrol.learning.ppo.features import Singles
 from pycontrol.learning.ppo.network import forward, layer_sizes
 from pycontrol.learning.ppo.recipe import Learning, Network
+from pycontrol.learning.ppo.soap import Soap
 
 _MOST_GRADIENT = 1.0
 
@@ -60,20 +61,25 @@ class Net(nn.Module):
 
 
 class Agent:
-    def __init__(self, network: Network, learning: Learning, shape: Shape) -> None:
+    def __init__(self, network: Network, critic: Network, learning: Learning, shape: Shape) -> None:
         self._network, self._learning, self._shape = network, learning, shape
         self.actor = Net(network, shape.actor_inputs, shape.levels or 1)
-        self.critic = Net(network, shape.critic_inputs, 1)
+        self.critic = Net(critic, shape.critic_inputs, 1)
         parameters = [*self.actor.parameters(), *self.critic.parameters()]
-        self.optimiser = torch.optim.Adam(parameters, betas=(0.9, 0.99), fused=True)
+        self.optimiser = (
+            Soap(parameters)
+            if learning.optimiser == "soap"
+            else torch.optim.Adam(parameters, fused=True)
+        )
         self.weights = {name: tensor.numpy() for name, tensor in self.actor.state_dict().items()}
 
         steps, slots = learning.horizon, learning.slots
         self._inputs = np.zeros((steps + 1, slots, shape.critic_inputs), np.float32)
         self._choices, self._log_chances, self._rewards = np.zeros((3, steps, slots), np.float32)
         self._alive = np.ones((steps + 1, slots), np.float32)
-        # Of the actor and of the critic, as the last rollout began and as it ended.
-        self._memory_before, self._memory = np.zeros((2, 2, slots, network.memory or 0), np.float32)
+        # Each GRU's memory as the last rollout began, and as it ended.
+        self._actor_memory = np.zeros((2, slots, network.memory or 0), np.float32)
+        self._critic_memory = np.zeros((2, slots, critic.memory or 0), np.float32)
 
     def learn(self, task: Task, progress: float, rng: np.random.Generator) -> dict[str, float]:
         """Roll out and update once. `progress` runs from 0 to 1 over training."""
@@ -96,12 +102,13 @@ class Agent:
 
     def _roll_out(self, task: Task, spread: float, rng: np.random.Generator) -> None:
         inputs, shape = self._inputs, self._shape
-        self._memory[:, task.begin(inputs[0])] = 0
-        self._memory_before[:] = self._memory
+        goes_on = ~task.begin(inputs[0])
+        for memory in (self._actor_memory, self._critic_memory):
+            memory[:] = memory[1] * goes_on[:, None]
         noise = rng.standard_normal(self._choices.shape, np.float32)
         for step in range(len(noise)):
             seen = inputs[step, :, : shape.actor_inputs]
-            outputs = forward(self._network, self.weights, seen, self._memory[0])
+            outputs = forward(self._network, self.weights, seen, self._actor_memory[1])
             if shape.levels:
                 choice = (outputs + rng.gumbel(size=outputs.shape)).argmax(axis=1)
                 chosen = outputs[np.arange(len(choice)), choice]
@@ -115,17 +122,17 @@ class Agent:
     def _update(self, slots: NDArray[Any], spread: float, moves_actor: bool) -> tuple[float, float]:
         """Take one gradient step on these slots' whole rollouts."""
         learning, shape = self._learning, self._shape
-        inputs, choices, old_log_chances, rewards, alive, memory = (
+        inputs, choices, old_log_chances, rewards, alive, actor_memory, critic_memory = (
             torch.from_numpy(array.take(slots, axis=1))
             for array in (
                 *(self._inputs, self._choices, self._log_chances),
-                *(self._rewards, self._alive, self._memory_before),
+                *(self._rewards, self._alive, self._actor_memory, self._critic_memory),
             )
         )
         # The critic's own pass gives the advantages, which saves a pass over the rollout.
-        values, memories = self.critic(inputs, memory[1])
+        values, memories = self.critic(inputs, critic_memory[0])
         values = values[..., 0]
-        self._memory[1, slots] = memories[-2].detach().numpy()
+        self._critic_memory[1, slots] = memories[-2].detach().numpy()
         surprise, advantages = map(
             torch.from_numpy,
             _advantages(
@@ -139,7 +146,7 @@ class Agent:
         )
         critic_loss = nn.functional.huber_loss(values[:-1], values[:-1].detach() + surprise)
 
-        outputs, _ = self.actor(inputs[:-1, :, : shape.actor_inputs], memory[0])
+        outputs, _ = self.actor(inputs[:-1, :, : shape.actor_inputs], actor_memory[0])
         bonus: Tensor | float = 0.0
         if shape.levels:
             all_log_chances = outputs.log_softmax(dim=2)

@@ -1,5 +1,6 @@
 """The training episodes of one world, stepped directly on its master."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,14 +16,18 @@ from pycontrol.learning.ppo.dosing import rate_u_h
 from pycontrol.learning.ppo.features import SLOPE, Features, Singles
 from pycontrol.learning.ppo.recipe import PpoRecipe
 from pycontrol.learning.ppo.rewards import paper_reward, smooth_reward
-from pycontrol.protocol import Dose
+from pycontrol.protocol import Dose, Profile
 
 _CARB_AVERAGES_MIN = np.array([15.0, 45.0, 135.0])
 _HOURS = 2 * np.pi * np.arange(DAY_MIN) / DAY_MIN
 _CLOCK = np.stack([wave(k * _HOURS) for k in (1, 3) for wave in (np.sin, np.cos)], axis=1)
 TRUTHS = 2 + len(_CARB_AVERAGES_MIN) + _CLOCK.shape[1]  # What only an informed critic sees.
-_EPISODES_PER_DRAW = 3  # Then other patients take the slots, which costs a new master.
+_EPISODES_PER_DRAW = 2  # Then other patients take the slots, which costs a new master.
 _START_TIMES = 96
+_ERROR_SHARES = {  # Of `profile_error`.
+    **dict.fromkeys(("weight_kg", "basal_u_h", "daily_dose_u"), 0.5),
+    **dict.fromkeys(("carb_ratio_g_u", "correction_mg_dl_u"), 1.0),
+}
 
 
 class Episodes:
@@ -96,12 +101,23 @@ class Episodes:
         self._features = Features(
             recipe.observations,
             recipe.actions,
-            master.profile,
+            self._misjudged(master.profile),
             self._world.step_min,
             self._subjects_kg,
         )
         self._truths = np.zeros((self.slots, TRUTHS), np.float32)
         return master
+
+    def _misjudged(self, profile: Profile) -> Profile:
+        """Errors make the policy wary of a profile, and keep it from recognising a patient."""
+        shares = _ERROR_SHARES
+        draws = self._rng.standard_normal((len(shares), self.slots // self._twins))
+        errors = self._recipe.profile_error * draws.repeat(self._twins, axis=1)
+        changes = {
+            name: getattr(profile, name) * np.exp(share * error)
+            for (name, share), error in zip(shares.items(), errors, strict=True)
+        }
+        return replace(profile, **changes)
 
     def _write(self, master: Master, inputs: Singles, only: Mask | None) -> Floats:
         observation = master.observe()

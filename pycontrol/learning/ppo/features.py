@@ -36,6 +36,7 @@ def feature_names(settings: Observations, subjects_kg: Floats) -> tuple[str, ...
         *("reading", "log_reading", "minutes_without_reading"),
         *(f"glucose_change_{minutes:g}_min" for minutes in settings.glucose_min),
         *(f"insulin_{minutes:g}_min" for minutes in settings.insulin_min),
+        *(f"glucose_{hour + 1}_h_ago" for hour in range(settings.past_hours)),
         *patient[settings.patient],
     )
 
@@ -68,7 +69,9 @@ class Features:
         averages = len(self._glucose_min) + len(self._insulin_min)
         self.memory = np.zeros((len(profile), _AVERAGES + averages))
         self.memory[:, _MINUTE] = -1
-        self._values = np.empty((len(profile), 3 + averages), np.float32)
+        self._values = np.empty((len(profile), 3 + averages + settings.past_hours), np.float32)
+        self._lags = np.arange(1, settings.past_hours + 1) * 60 // step_min
+        self._past = np.zeros((self._lags.max(initial=0) + 1, len(profile)), np.float32)
         if settings.kind == "averages" and settings.patient != "none":
             patient = (
                 _identity(profile, subjects_kg)
@@ -103,10 +106,17 @@ class Features:
         )
         if self._settings.kind == "averages":
             _scale(self.memory, self._glucose_min, self._insulin_min, self._values)
+            if len(self._lags):
+                self._look_back(observation.minute)
             return self._values
         slope, mean, reading = self.memory[:, [SLOPE, _MEAN, READING]].T
         state = (slope, (mean - 140) / 50, (reading - 110) / 50, ~self.is_suspended)
         return np.stack(state, axis=1, dtype=np.float32)
+
+    def _look_back(self, minute: Integers) -> None:
+        first = 3 + len(self._glucose_min) + len(self._insulin_min)
+        steps = minute // self._step_min
+        _look_back(self.memory, steps, self._lags, self._past, first, self._values)
 
 
 def _therapy(profile: Profile, unit_u_h: PerPatient) -> Floats:
@@ -196,3 +206,16 @@ def _scale(memory: Floats, glucose_min: Floats, insulin_min: Floats, values: Sin
         for k in range(len(insulin_min)):
             excess = memory[slot, _AVERAGES + count + k] - 1.5
             values[slot, 3 + count + k] = min(excess * insulin_scale[k], _LIMIT)
+
+
+@compiled
+def _look_back(
+    memory: Floats, steps: Integers, lags: Integers, past: Singles, first: int, values: Singles
+) -> None:
+    """`past` is a ring. Before a run began, glucose is taken to have been unremarkable."""
+    for slot in range(len(memory)):
+        now = steps[slot] % len(past)
+        past[now, slot] = 2 * log(clip(memory[slot, READING], 40.0, 600.0) / 140)
+        for k in range(len(lags)):
+            then = now - lags[k] + (len(past) if now < lags[k] else 0)
+            values[slot, first + k] = past[then, slot] if steps[slot] >= lags[k] else 0.0

@@ -62,7 +62,7 @@ class PpoLearner:
         self._names = feature_names(recipe.observations, self._subjects_kg)
         inputs = len(self._names)
         shape = Shape(inputs, inputs + TRUTHS * recipe.informed_critic, recipe.actions.levels)
-        self._agent = agent = Agent(recipe.network, recipe.learning, shape)
+        self._agent = agent = Agent(recipe.network, recipe.critic, recipe.learning, shape)
         self._parts: dict[str, Part] = {
             "actor": agent.actor,
             "critic": agent.critic,

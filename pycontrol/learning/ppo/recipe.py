@@ -20,6 +20,7 @@ class Observations(Settings):
     kind: Literal["averages", "paper"] = "averages"
     glucose_min: TimeConstants = (5, 10, 20, 40, 80, 160, 320, 1280)
     insulin_min: TimeConstants = (5, 10, 20, 40, 80, 160, 320, 1280)
+    past_hours: int = Field(0, ge=0, le=48)  # For each, it also sees the glucose of that long ago.
     patient: Literal["none", "profile", "identity"] = "profile"
     older_reading_share: Share = 0.0  # Each reading is first mixed with the one before it.
 
@@ -43,7 +44,7 @@ class Reward(Settings):
     low: Weight = 2.0  # Lost for each 10 mg/dL below the bend.
     target_mg_dl: float = Field(120, ge=70, le=180)
     distance: Weight = 0.2  # Lost for each 100 mg/dL from the target.
-    failure: Weight = 300.0
+    failure: Weight = 100.0
 
 
 class Network(Settings):
@@ -54,16 +55,17 @@ class Network(Settings):
 class Learning(Settings):
     """A pair holds the values at the start and at the end of training."""
 
-    slots: int = Field(1024, ge=1, le=65_536)  # Patients that run at once.
-    horizon: int = Field(32, ge=1, le=4096)  # Steps of each between updates.
-    twins: int = Field(4, ge=1, le=64)  # Slots that share a patient, meals and noise.
+    slots: int = Field(512, ge=1, le=65_536)  # Patients that run at once.
+    horizon: int = Field(64, ge=1, le=4096)  # Steps of each between updates.
+    twins: int = Field(8, ge=1, le=64)  # Slots that share a patient, meals and noise.
     epochs: int = Field(1, ge=1, le=100)
     minibatches: int = Field(16, ge=1)
-    rate: tuple[Rate, Rate] = (2e-3, 2e-5)
-    spread: tuple[Spread, Spread] = (0.5, 0.15)  # The SD of continuous actions.
+    optimiser: Literal["soap", "adam"] = "soap"
+    rate: tuple[Rate, Rate] = (4e-3, 5e-5)
+    spread: tuple[Spread, Spread] = (0.6, 0.15)  # The SD of continuous actions.
     entropy: Weight = 0.01  # For discrete actions.
     discount: float = Field(0.99, gt=0, lt=1)
-    gae_lambda: Share = 0.92
+    gae_lambda: Share = 0.97
     clip: Rate = 0.2
     critic_first: Share = 0.0  # The share of training in which the actor stays as it is.
 
@@ -79,11 +81,13 @@ class Learning(Settings):
 class PpoRecipe(Recipe):
     shares: tuple[Annotated[float, Field(gt=0)], ...] = ()  # Of the slots, world by world.
     random_start: bool = True  # Episodes begin at any hour, so memory cannot serve as a clock.
+    profile_error: Share = 0.0  # SD of the logarithm of errors put into the therapy profiles.
     informed_critic: bool = True  # In training, the critic also sees true glucose and meals.
     observations: Observations = Observations()
     actions: Actions = Actions()
     reward: Reward = Reward()
     network: Network = Network()
+    critic: Network = Network(hidden=(32, 32))
     learning: Learning = Learning()
 
     @model_validator(mode="after")

@@ -1,0 +1,162 @@
+"""The benchmark's test runs: their start, what a controller is shown, and their scoring."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from cosim.arrays import Floats, Integers, PerPatient
+from cosim.cohorts.cohort import Cohort
+from cosim.cohorts.start import start_values
+from cosim.engines.protocol import Patients
+from cosim.master.master import Master
+from cosim.master.recorder import Recorder
+from cosim.master.setup import Setup, World, with_parameters
+from cosim.master.traces import Traces
+from cosim.outcomes.scoring import Scoring
+from cosim.outcomes.table import score
+from cosim.randomness import generator
+from pycontrol.plugins.driver import Driver
+from pycontrol.protocol import Controller, Dose, Observation
+
+OLD_PLANT = {"mealMemoryScale": 0.001}
+DAY_STEPS, WARM_UP_STEPS = 288, 12
+OLDER_READING_SHARE = 0.8  # The benchmark shows the mean of the held reading over a step.
+_START = 23 * 60
+_START_MG_DL, _ALIVE_MG_DL = (110, 130), (40, 600)
+_NOISY_STATES = ("Gp", "Gt", "Gs")
+_CANDIDATES = 4096  # Starts that are tried at a time.
+_SLOTS = 1000
+
+
+class Starts(NamedTuple):
+    """A patient for each run. The repeat, with the patient's name, keys the sensor's noise."""
+
+    cohort: Cohort
+    repeats: Integers
+    warm_up_steps: int
+
+
+class Scored(NamedTuple):
+    theirs: pd.DataFrame
+    ours: pd.DataFrame
+    shown_mg_dl: Floats  # The shape is (step, run).
+
+
+def benchmark_world(parameters: dict[str, float]) -> World:
+    return Setup.model_validate(
+        {
+            "cohort": "adults,adolescents",
+            "parameters": parameters,
+            "scenario": "g2p2c",
+            "sensor": "breton-kovatchev",
+            "pump": "ideal",
+        }
+    ).resolve()
+
+
+def draw_starts(world: World, runs: int, warm_up_steps: int, seed: int) -> Starts:
+    """Draw starts until each subject has `runs` whose reading is 110 to 130 after the warm-up."""
+    cohort = world.cohort
+    states = start_values(Patients(world.model, cohort.names, cohort.parameters), _NOISY_STATES)
+    kept = []
+    for subject, name in enumerate(cohort.names):
+        rng, tried, found = generator(seed, name, "start"), 0, 0
+        sd = np.sqrt([0.1 * states[state][subject] for state in _NOISY_STATES])
+        while found < runs:
+            offsets = rng.normal(0, sd, (_CANDIDATES, len(sd)))
+            repeats = tried + np.arange(_CANDIDATES)
+            candidates = _offset(cohort, np.full(_CANDIDATES, subject), offsets)
+            with _master(world, Starts(candidates, repeats, warm_up_steps)) as master:
+                sensor = _HeldSensor(master, seed)
+                for _ in range(warm_up_steps):
+                    sensor.step(Dose(master.profile.basal_u_h))
+            reading = sensor.observation.cgm_mg_dl
+            good = np.flatnonzero((reading > _START_MG_DL[0]) & (reading < _START_MG_DL[1]))
+            good = good[: runs - found]
+            kept.append((np.full(len(good), subject), offsets[good], repeats[good]))
+            tried, found = tried + _CANDIDATES, found + len(good)
+    subjects, offsets, repeats = map(np.concatenate, zip(*kept, strict=True))
+    return Starts(_offset(cohort, subjects, offsets), repeats, warm_up_steps)
+
+
+def run_arm(
+    world: World, starts: Starts, controller: Controller[Any], name: str, seed: int
+) -> Scored:
+    """Run a test day from each start, and score it both ways."""
+    cohort = with_parameters(starts.cohort, world.setup.parameters)
+    parts = list(_run_parts(world, starts._replace(cohort=cohort), controller, name, seed))
+    who = pd.DataFrame({"controller": name, "patient": cohort.names})
+    who["repeat"] = who.groupby("patient").cumcount()
+    theirs, ours, shown = zip(*parts, strict=True)
+    theirs_table, ours_table = (
+        pd.concat([who, pd.concat(tables, ignore_index=True)], axis=1) for tables in (theirs, ours)
+    )
+    return Scored(theirs_table, ours_table, np.hstack(shown))
+
+
+def their_score(traces: Traces, shown_mg_dl: Floats) -> pd.DataFrame:
+    """Score what was shown, up to and with the first reading at or past 40 or 600."""
+    # A patient whose plasma glucose has left our limits has no more readings, and fails too.
+    is_out = ~((shown_mg_dl > _ALIVE_MG_DL[0]) & (shown_mg_dl < _ALIVE_MG_DL[1]))
+    is_over = np.cumsum(is_out, axis=0) > is_out
+    signals = {**traces.signals, "cgm_mg_dl": np.where(is_over, np.nan, shown_mg_dl)}
+    survived = replace(traces, signals=signals, failed=np.zeros_like(traces.failed))
+    failed = is_out.any(axis=0)
+    return score(survived, Scoring(glucose="cgm")).assign(
+        failed=failed.astype(np.int64),
+        failed_minute=np.where(failed, (is_out.argmax(axis=0) + 1) * traces.interval_min, np.nan),
+    )
+
+
+def _run_parts(
+    world: World, starts: Starts, controller: Controller[Any], name: str, seed: int
+) -> Iterator[Scored]:
+    for first in range(0, len(starts.repeats), _SLOTS):
+        rows = np.arange(first, min(first + _SLOTS, len(starts.repeats)))
+        part = Starts(starts.cohort.take(rows), starts.repeats[rows], starts.warm_up_steps)
+        with (
+            _master(world, part) as master,
+            Driver(controller, name, master.names, master.profile, world.step_min) as driver,
+        ):
+            sensor, recorder = _HeldSensor(master, seed), Recorder(master, Scoring().signals)
+            for _ in range(starts.warm_up_steps):
+                driver.dose(sensor.observation)  # It watches, but the basal rate is given.
+                sensor.step(Dose(master.profile.basal_u_h))
+            shown = np.empty((DAY_STEPS, len(rows)))
+            for step in range(DAY_STEPS):
+                shown[step] = sensor.step(driver.dose(sensor.observation, master.failed))
+                recorder.record()
+            traces = recorder.take()
+        yield Scored(their_score(traces, shown), score(traces), shown)
+
+
+class _HeldSensor:
+    def __init__(self, master: Master, seed: int) -> None:
+        self._master = master
+        self.observation: Observation = master.reset(seed)
+        self._older = self.observation.cgm_mg_dl
+
+    def step(self, dose: Dose) -> PerPatient:
+        raw = self._master.step(dose)
+        shown = raw.cgm_mg_dl + OLDER_READING_SHARE * (self._older - raw.cgm_mg_dl)
+        self._older = raw.cgm_mg_dl
+        self.observation = raw._replace(cgm_mg_dl=shown, readings_mg_dl=shown[None])
+        return shown
+
+
+def _master(world: World, starts: Starts) -> Master:
+    scenario = world.scenario.model_copy(update={"start": _START})
+    days = (starts.warm_up_steps + DAY_STEPS) / DAY_STEPS
+    own = replace(world.using(scenario=scenario, days=days), cohort=starts.cohort)
+    return Master(own, np.arange(len(starts.repeats)), starts.repeats)
+
+
+def _offset(cohort: Cohort, subjects: Integers, offsets: Floats) -> Cohort:
+    taken = cohort.take(subjects)
+    names = (f"startOffset{state}" for state in _NOISY_STATES)
+    return replace(
+        taken, parameters={**taken.parameters, **dict(zip(names, offsets.T, strict=True))}
+    )

@@ -1,0 +1,137 @@
+"""The report of `glucofmu reproduce g2p2c-benchmark`."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import pandas as pd
+from markupsafe import Markup
+
+from cosim.arrays import Floats
+from cosim.reports import page
+from cosim.reports.glucose_charts import glucose_chart, time_axis
+from cosim.reports.page import Block, Cell
+from cosim.reports.svg import series_color
+from pycontrol.reproduce.bench import PUBLISHED, Bench
+from pycontrol.reproduce.tables import Quoted, outcome_table
+
+
+class Plant(NamedTuple):
+    title: str
+    their_scoring: str  # These two are variants in outcomes.csv.
+    our_scoring: str
+
+
+OLD = Plant("The plant with the old gram error", PUBLISHED, "our-scoring")
+CORRECT = Plant("The correct plant", "correct-plant", "correct-plant-our-scoring")
+PLANTS = (OLD, CORRECT)
+BBI, BBHE = "basal-bolus", "basal-bolus-miscounted"
+CONTROLLERS = {
+    BBI: "The benchmark's BBI: every meal is announced ahead, and counted exactly.",
+    BBHE: "Its BBHE: the same, with a fixed miscount of each meal.",
+    "ppo": "Ours. It is told of no meal and has no clock. One network for each plant serves the "
+    "20 subjects, and knows which one it doses.",
+}
+_GROUPS = {"Adults": "adult#", "Adolescents": "adolescent#"}
+_COLUMNS = ("tir", "tbr70", "tar180", "mean_mg_dl", "insulin_u_day", "failed")
+
+# From the authors' metrics notebook: in range, its SD, below 70 and failed, for each group.
+_RECORD = {
+    "BBI": ((71.02, 11.29, 0.70, 0.39), (71.43, 12.31, 0.47, 0.00)),
+    "BBHE": ((69.78, 11.29, 0.45, 0.35), (70.23, 12.52, 0.21, 0.00)),
+    "PPO": ((69.12, 10.53, 1.51, 2.79), (63.72, 13.95, 1.58, 4.93)),
+    "SAC": ((61.76, 21.01, 10.42, 59.49), (65.62, 20.16, 13.11, 82.06)),
+    "G2P2C": ((72.69, 9.53, 1.33, 1.62), (64.33, 13.18, 1.24, 1.48)),
+}
+
+
+def sections(bench: Bench, quartiles: Mapping[tuple[Plant, str], Floats], runs: int) -> list[Block]:
+    """`quartiles` holds rows of minutes, and of the lower quartile, median and upper quartile."""
+    return [
+        page.notice(
+            "The record was set on simglucose 0.2.2, which added grams to milligrams in the "
+            "stomach, so that meals arrive too fast. The headline is on that plant, for the sake of "
+            "comparison. Use the correct plant for anything else."
+        ),
+        page.section(
+            "The record beside ours",
+            f"{runs} test days for each subject, scored as the benchmark does: by the sensor, and "
+            "a failed day (a reading of 40 or 600 mg/dL) only up to its failure. Mean ± standard "
+            "deviation across subjects.",
+            *_tables(bench, OLD.their_scoring, with_record=True),
+            page.facts(CONTROLLERS),
+        ),
+        page.section(
+            "The correct plant",
+            "The same protocol and scoring, with the gram error mended.",
+            *_tables(bench, CORRECT.their_scoring),
+        ),
+        page.section(
+            "The test day",
+            "The median and quartiles of the readings, over all runs.",
+            page.legend({name: _color(name) for name in (BBI, "ppo")}),
+            page.columns(2, *(_day(plant, quartiles) for plant in PLANTS)),
+        ),
+        page.section(
+            "Scored our way",
+            "The same runs, by true plasma glucose over the whole day. A run fails at 10 or 600 "
+            "mg/dL, and counts as being there for the rest of the day.",
+            *(
+                page.folded(plant.title, *_tables(bench, plant.our_scoring), is_open=True)
+                for plant in PLANTS
+            ),
+        ),
+        page.section("Each subject", "Scored as the benchmark does.", _subjects(bench)),
+        page.section(
+            "Where this differs from the benchmark",
+            "",
+            page.bullets(
+                [
+                    "Sensor noise is joined by straight lines between its 15-minute values, where "
+                    "simglucose uses a cubic spline.",
+                    "Our simulation stops at a plasma glucose of 600 mg/dL. Such a day counts as "
+                    "failed even if the sensor had not got there.",
+                    "Test days never share a seed with training. The benchmark draws both from "
+                    "the same 1,000.",
+                    "ppo takes its likeliest action, where the benchmark's agents sample one. Its "
+                    "inputs, action scale, reward and length of training are its own.",
+                ]
+            ),
+        ),
+    ]
+
+
+def _color(controller: str) -> str:
+    return series_color(list(CONTROLLERS).index(controller))
+
+
+def _tables(bench: Bench, variant: str, *, with_record: bool = False) -> list[Markup]:
+    tables, outcomes = [], bench.outcomes(variant=variant)
+    for index, (group, prefix) in enumerate(_GROUPS.items()):
+        rows: list[tuple[str | Cell, pd.DataFrame | Quoted]] = []
+        for method, figures in _RECORD.items() if with_record else ():
+            tir, sd, low, failed = figures[index]
+            quoted: Quoted = {"tir": (tir, sd), "tbr70": low, "failed": failed / 100}
+            rows.append((f"Published: {method}", quoted))
+        own = outcomes[outcomes["patient"].str.startswith(prefix)]
+        for name in CONTROLLERS:
+            rows.append((Cell(name, color=_color(name)), own[own["controller"] == name]))
+        tables.append(page.figure(group, outcome_table(rows, _COLUMNS)))
+    return tables
+
+
+def _day(plant: Plant, quartiles: Mapping[tuple[Plant, str], Floats]) -> Markup:
+    chart = glucose_chart(time_axis(0, 1500, 23 * 60), f"Readings on {plant.title.lower()}")
+    for name in (BBI, "ppo"):
+        minutes, low, median, high = quartiles[plant, name]
+        chart.band(minutes, low, high, _color(name), 0.16)
+        chart.line(minutes, median, _color(name))
+    return page.figure(plant.title, chart)
+
+
+def _subjects(bench: Bench) -> Markup:
+    folds = []
+    for plant in PLANTS:
+        subjects = bench.outcomes(variant=plant.their_scoring, controller="ppo").groupby("patient")
+        rows = [(str(name), runs) for name, runs in subjects]
+        folds.append(page.folded(f"ppo on {plant.title.lower()}", outcome_table(rows, _COLUMNS)))
+    return Markup().join(folds)

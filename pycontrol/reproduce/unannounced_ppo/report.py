@@ -1,0 +1,188 @@
+"""The report of `glucofmu reproduce unannounced-ppo`."""
+
+from collections.abc import Mapping
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from markupsafe import Markup
+
+from cosim.arrays import Floats
+from cosim.reports import page
+from cosim.reports.page import Block, Cell
+from cosim.reports.svg import MUTED, series_color
+from pycontrol.controllers.ultimate_gain import Ultimate
+from pycontrol.controllers.ziegler_nichols import U_H_PER_MU_MIN
+from pycontrol.reproduce.bench import PUBLISHED
+from pycontrol.reproduce.tables import METRICS, SIGNIFICANCE, Quoted, outcome_table, p_text
+from pycontrol.reproduce.unannounced_ppo.figures import box_plots, patient_day, scatter
+from pycontrol.trials.evaluate import Runs
+
+SKIN = "under-the-skin"  # The other variant.
+TYPES = {"sorensen-t1d": "Type 1", "sorensen-t2d": "Type 2"}
+CONTINUOUS, DISCRETE, CAPPED = "pid-continuous", "pid-discrete", "ppo-capped"
+CONTROLLERS = {
+    CONTINUOUS: "Ziegler–Nichols PID that reads true glucose every minute.",
+    DISCRETE: "Ziegler–Nichols PID on the noisy sensor, every 15 minutes, in steps of 10 mU/min.",
+    "ppo-paper": "The paper's state, 16 rates, GRU of 350 and hyperparameters. The sizes of the "
+    "rewards, the learning rate and the length of training are ours.",
+    "ppo": "Ours: a small feed-forward network on averages of its readings and insulin. It has the "
+    "paper's sensor and step, and no clock. It may give 0 to 30 U/h, as a pump can, where the "
+    "others give their basal rate plus at most 9 U/h.",
+    CAPPED: "ppo, trained within the paper's lowest and highest rates.",
+}
+PUMP_MOST_U_H = 30.0
+_COMPARED = ("ppo", "ppo-paper", DISCRETE, CONTINUOUS)
+_COLUMNS = ("mean_mg_dl", "cv", "tir", "tbr70", "tar180")
+_PAPER: dict[str, Quoted] = {
+    "sorensen-t1d": {"tir": 97.3, "tbr70": 0.02},
+    "sorensen-t2d": {"tbr70": 0.0},
+}
+
+
+class Trial(NamedTuple):
+    runs: Mapping[str, Runs]
+    tunings: Mapping[str, Ultimate]
+    ceilings: tuple[float, float]  # At the paper's highest rate, and at a pump's.
+    returns: Mapping[tuple[str, str], Floats]
+
+
+def sections(trials: Mapping[tuple[str, str], Trial], patients: int) -> list[Block]:
+    direct = {model: trials[model, PUBLISHED] for model in TYPES}
+    return [
+        page.notice(
+            "As in the paper, insulin goes straight into a vein in the headline tables. A pump "
+            "delivers under the skin, which is much harder; those results follow. The paper gives "
+            "no sizes or times of test loads, so ours may differ from its own."
+        ),
+        page.section(
+            "The paper's results beside ours",
+            f"{patients} new patients of each type, for a day with three unannounced loads. True "
+            "plasma glucose is scored. Mean ± standard deviation across patients. The paper also "
+            "reports 0.02% below range in type 1, means of "
+            " 103–114 mg/dL, a lowest CV of 10.6%, 100% in range for most type 2 "
+            "patients, and PPO about 10 (type 1) and 15 (type 2) points above its discrete PID.",
+            *(
+                _table(model, trial, {"Paper: PPO": _PAPER[model]})
+                for model, trial in direct.items()
+            ),
+            page.facts(CONTROLLERS),
+        ),
+        page.section(
+            "Insulin under the skin",
+            "The same patients and loads. Both PIDs are tuned again, and ppo has a policy for this "
+            "route. ppo-paper is the agent that was trained on the direct route.",
+            *(_table(model, trials[model, SKIN], {}) for model in TYPES),
+        ),
+        page.section(
+            "Wilcoxon rank-sum tests",
+            "The difference of the means by the direct route, with p after Bonferroni's correction "
+            "for the six pairs. Marks show p < 0.05.",
+            *(page.figure(TYPES[model], _tests(trial)) for model, trial in direct.items()),
+        ),
+        page.section(
+            "Return before and after training",
+            "ppo-paper in its three-hour training episodes, on the 1,500 training and 500 "
+            "validation patients. Whiskers span 95% of them.",
+            page.columns(2, *(_returns(model, trial) for model, trial in direct.items())),
+        ),
+        *(_patients(model, trial) for model, trial in direct.items()),
+        page.section(
+            "PID tuning",
+            "From the nominal patient, linearised at 110 mg/dL. The gain is 0.6 Ku, the integral "
+            "time Tu/2 and the derivative time Tu/8.",
+            _tunings(trials),
+        ),
+    ]
+
+
+def rank_sum_p(first: Floats, second: Floats, comparisons: int) -> float:
+    """Return the two-sided p with ties allowed for, after Bonferroni's correction."""
+    from scipy.stats import mannwhitneyu
+
+    if np.ptp(np.concatenate([first, second])) == 0:
+        return 1.0
+    return min(1.0, comparisons * float(mannwhitneyu(first, second).pvalue))
+
+
+def _color(controller: str) -> str:
+    return series_color(list(CONTROLLERS).index(controller))
+
+
+def _table(model: str, trial: Trial, quoted: Mapping[str, Quoted]) -> Markup:
+    rows: list[tuple[str | Cell, pd.DataFrame | Quoted]] = [*quoted.items()]
+    rows += [(Cell(name, color=_color(name)), runs.outcomes) for name, runs in trial.runs.items()]
+    ours = trial.runs["ppo"].outcomes[["tir", "tbr70"]].mean()
+    note = (
+        f"ppo is {ours['tir']:.2f}% in range and {ours['tbr70']:.3f}% below. Even hindsight cannot "
+        f"pass {trial.ceilings[0]:.1f}% at the paper's rates, or {trial.ceilings[1]:.1f}% at a "
+        "pump's: the rest is above 180 even on the highest rate from the start."
+    )
+    return page.figure(TYPES[model], outcome_table(rows, (*_COLUMNS, "failed")), note=note)
+
+
+def _tests(trial: Trial) -> Markup:
+    pairs = list(combinations(_COMPARED, 2))
+
+    def cell(pair: tuple[str, str], column: str) -> Cell:
+        first, second = (trial.runs[name].outcomes[column].to_numpy() for name in pair)
+        metric, difference = METRICS[column], first.mean() - second.mean()
+        p, text = rank_sum_p(first, second, len(pairs)), metric.show(difference, signed=True)
+        if not (metric.better and p < SIGNIFICANCE):
+            return Cell(text, p_text(p))
+        return Cell(text, p_text(p), "good" if metric.better * difference > 0 else "bad")
+
+    header = [Cell(METRICS[column].label, METRICS[column].unit) for column in _COLUMNS]
+    rows = ([" − ".join(pair), *(cell(pair, column) for column in _COLUMNS)] for pair in pairs)
+    return page.table(["Difference", *header], rows)
+
+
+def _returns(model: str, trial: Trial) -> Markup:
+    values = {f"{group}, {stage}": each for (group, stage), each in trial.returns.items()}
+    colors = {name: _color("ppo-paper") if name.endswith("after") else MUTED for name in values}
+    return page.figure(TYPES[model], box_plots(values, colors, "Return"))
+
+
+def _patients(model: str, trial: Trial) -> Markup:
+    tir = {name: runs.outcomes["tir"].to_numpy() for name, runs in trial.runs.items()}
+    median = int(np.argsort(tir["ppo"], kind="stable")[len(tir["ppo"]) // 2])
+    days = [
+        patient_day(name, runs.traces, median, _color(name))
+        for name, runs in trial.runs.items()
+        if runs.traces and name in _COMPARED
+    ]
+    scatters = [
+        scatter(tir[pid], tir[agent], (pid, agent), _color(agent))
+        for agent in ("ppo-paper", "ppo")
+        for pid in (CONTINUOUS, DISCRETE)
+    ]
+    return page.section(
+        f"{TYPES[model]}, patient by patient",
+        "The patient with the median time in range under ppo. Then every patient's time in range "
+        "under each agent against each PID, with Pearson's r.",
+        page.columns(2, *days),
+        page.columns(4, *scatters),
+    )
+
+
+def _tunings(trials: Mapping[tuple[str, str], Trial]) -> Markup:
+    rows = (
+        [
+            TYPES[model],
+            "direct" if variant == PUBLISHED else "under the skin",
+            name,
+            page.number(gain / U_H_PER_MU_MIN, 2),
+            page.number(period_min, 0),
+        ]
+        for (model, variant), trial in trials.items()
+        for name, (gain, period_min) in trial.tunings.items()
+    )
+    header: list[str | Cell] = [
+        "",
+        "Route",
+        "Controller",
+        Cell("Ku", "mU/min per mg/dL"),
+        Cell("Tu", "min"),
+    ]
+    return page.table(header, rows, n_labels=3)
