@@ -1,6 +1,6 @@
 """Tables that set our outcomes beside a paper's, and tests between arms."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -23,13 +23,17 @@ SIGNIFICANCE = 0.05
 
 
 def outcome_table(
-    rows: Sequence[tuple[str | Cell, pd.DataFrame | Quoted]], columns: Sequence[str]
+    rows: Sequence[tuple[str | Cell, pd.DataFrame | Quoted]],
+    columns: Sequence[str],
+    means_only: Collection[str] = ("failed",),
 ) -> Markup:
     """Return a row for each label: mean ± SD over the patients of its runs, or what is quoted."""
 
     def cell(name: str, mean: float, sd: float = np.nan) -> Cell:
         metric = METRICS[name]
-        return metric.cell(mean, "" if np.isnan(sd) or name == "failed" else f"± {metric.show(sd)}")
+        return metric.cell(
+            mean, "" if np.isnan(sd) or name in means_only else f"± {metric.show(sd)}"
+        )
 
     def cells(figures: pd.DataFrame | Quoted) -> list[Cell]:
         if isinstance(figures, pd.DataFrame):

@@ -2,7 +2,8 @@
 
 Doses are relative to the patient's habit: the boluses of the last day or so, as a multiple of what
 the profile's carb ratio would have given. So the agent learns how to correct a ratio, and one
-policy serves patients whose profiles are far off.
+policy serves patients whose profiles are far off. It is not told a meal's size, or it would learn
+the sizes of its training scenario and doubt every other count.
 """
 
 import math
@@ -17,11 +18,11 @@ from cosim.arrays import Integers, Mask, PerPatient
 from cosim.scenarios.scenario import DAY_MIN
 from pycontrol.protocol import Observation, Profile
 
-MEAL_G = 60.0  # Insulin on board and corrections are counted in boluses for a meal of this size.
+FIRST_USUAL_MEAL_G_KG = 0.85  # Amounts are counted in usual meals, and in boluses for one.
 MOST_INJECTIONS = 5  # No correction is offered after so many in 24 hours.
 CORRECTION_EVERY_MIN = 45
 CORRECTION_FROM_MG_DL = 145.0
-LARGEST_CORRECTION = 0.75  # In such boluses.
+LARGEST_CORRECTION = 0.75  # Of the bolus for a usual meal.
 HABIT_LIMITS = (0.2, 5.0)
 STALE_MIN = 30  # With no reading for so long, a meal gets no more than the habit.
 
@@ -33,7 +34,7 @@ _PHASE_ENDS_MIN = (30, 90, 150, 240, 360)  # After a meal.
 _MEALS_REMEMBERED = 4.0
 
 NAMES = (
-    *("is_meal", "carbs", "glucose", "rise_12_min", "rise_40_min", "rise_150_min", "mean_day"),
+    *("is_meal", "glucose", "rise_12_min", "rise_40_min", "rise_150_min", "mean_day"),
     *(f"insulin_stage_{stage}" for stage in (1, 2, 3)),
     *(f"carb_stage_{stage}" for stage in (1, 2, 3)),
     *(f"usual_glucose_to_{end}_min" for end in _PHASE_ENDS_MIN),
@@ -50,6 +51,7 @@ _MEMORY = np.dtype(
         *((name, "f8") for name in ("peak", "nadir", "usual_peak", "usual_nadir", "lowest")),
         *((name, "f8") for name in ("given_u", "counted_u", "habit", "old_habit", "old_basal_u")),
         *((name, "f8") for name in ("carbs_g", "ratio_g_u", "fall_mg_dl_u", "basal_u", "weight")),
+        ("usual_g", "f8"),
         ("glucose", "f8", len(_GLUCOSE_LAGS_MIN)),
         ("insulin_u", "f8", len(_INSULIN_LAGS_MIN)),
         ("eaten_g", "f8", len(_CARB_LAGS_MIN)),
@@ -62,8 +64,8 @@ _MEMORY = np.dtype(
 class MealView:
     names = NAMES
     actions = {
-        "meal": "bolus = (1 + a) x habit x carbs / carb ratio",
-        "between meals": f"bolus = max(a, 0) x habit x {LARGEST_CORRECTION * MEAL_G:g} g / ratio",
+        "meal": "bolus = (carbs + a x min(carbs, usual meal)) x habit / carb ratio",
+        "between meals": f"bolus = max(a, 0) x {LARGEST_CORRECTION} usual meals x habit / ratio",
     }
 
     def __init__(self, profile: Profile, step_min: int) -> None:
@@ -73,7 +75,8 @@ class MealView:
         memory["fall_mg_dl_u"] = profile.correction_mg_dl_u
         memory["basal_u"] = np.maximum(24 * profile.basal_u_h, 1.0)
         memory["habit"] = memory["old_habit"] = 1.0
-        memory["given_u"] = memory["counted_u"] = MEAL_G / profile.carb_ratio_g_u
+        memory["usual_g"] = FIRST_USUAL_MEAL_G_KG * profile.weight_kg
+        memory["given_u"] = memory["counted_u"] = memory["usual_g"] / profile.carb_ratio_g_u
         for name in ("read_minute", "meal_minute", "injection_minutes"):
             memory[name] = -np.inf
         for name in ("reading", "glucose", "usual", "peak", "nadir", "lowest"):
@@ -109,9 +112,9 @@ def _bolus_u(memory: Any, minute: Integers, rows: Integers, actions: PerPatient)
         own, action = memory[row], actions[index]
         if minute[row] - own.read_minute > STALE_MIN:
             action = min(action, 0.0)
-        covered_g = own.carbs_g * (1 + action)
+        covered_g = own.carbs_g + action * min(own.carbs_g, own.usual_g)
         if own.carbs_g == 0:
-            covered_g = max(action, 0.0) * LARGEST_CORRECTION * MEAL_G
+            covered_g = max(action, 0.0) * LARGEST_CORRECTION * own.usual_g
         bolus_u[index] = own.habit * covered_g / own.ratio_g_u
     return bolus_u
 
@@ -215,13 +218,14 @@ def _describe(own: Any, now: int, minute_of_day: int, basal_u: float, out: Any) 
     """Write the features of `NAMES`, each scaled to spread by about 1."""
     nadir = min(own.nadir, own.glucose[0])
     if own.carbs_g > 0:
+        snack_share = min(own.carbs_g / own.usual_g, 1.0)  # Snacks count for less.
+        own.usual_g += snack_share * (own.carbs_g - own.usual_g) / (2 * _MEALS_REMEMBERED)
         own.usual_peak += (own.peak - own.usual_peak) / _MEALS_REMEMBERED
         own.usual_nadir += (nadir - own.usual_nadir) / _MEALS_REMEMBERED
-    meal_u, angle = own.habit * MEAL_G / own.ratio_g_u, 2 * math.pi * minute_of_day / DAY_MIN
+    meal_u, angle = own.habit * own.usual_g / own.ratio_g_u, 2 * math.pi * minute_of_day / DAY_MIN
     basal_u, old_basal_u = max(basal_u, 1.0), max(own.old_basal_u, 1.0)
     present = (
         1.0 if own.carbs_g > 0 else -1.0,
-        min(own.carbs_g / MEAL_G, 2.0),
         _level(own.reading),
         (own.reading - own.glucose[0]) / 8,
         (own.glucose[0] - own.glucose[1]) / 12,
@@ -230,9 +234,9 @@ def _describe(own: Any, now: int, minute_of_day: int, basal_u: float, out: Any) 
         3 * own.insulin_u[0] / meal_u,
         3 * own.insulin_u[1] / meal_u,
         3 * own.insulin_u[2] / meal_u - 1,
-        3 * own.eaten_g[0] / MEAL_G,
-        3 * own.eaten_g[1] / MEAL_G,
-        3 * own.eaten_g[2] / MEAL_G - 1,
+        3 * own.eaten_g[0] / own.usual_g,
+        3 * own.eaten_g[1] / own.usual_g,
+        3 * own.eaten_g[2] / own.usual_g - 1,
     )
     past = (
         _level(own.usual[0]),

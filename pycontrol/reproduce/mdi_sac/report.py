@@ -24,12 +24,13 @@ SCENARIOS = {
     "mdi-c": "C: B with 40% insulin resistance",
 }
 CONTROLLERS = {
-    "mdi": "0.25 U/kg of long-acting insulin and a fixed carb ratio: the paper's open loop.",
+    "mdi": "0.25 U/kg of long-acting insulin and a fixed carb ratio, as in the paper's open loop.",
     "mdi-ilc": "The long-acting dose is learnt from fasting glucose. The paper gives no law for "
     "this, so the law is ours.",
     "mdi-r2r": "As mdi-ilc, and each meal's carb ratio is learnt run to run. Not in the paper.",
     "sac-ilc-paper": "The paper's state, reward and hyperparameters, on mdi-ilc's long-acting "
-    "dose. The paper does not say how long it trained; ours is short, and given below.",
+    "dose. It learns when to inject far better than how much, and settles on its largest dose. "
+    "The paper gives neither that limit nor the length of training, so both are ours.",
     "sac-ilc": "Our agent, trained on sampled patients with scenario B's meals. Its first "
     "long-acting dose comes from the profile.",
 }
@@ -42,6 +43,7 @@ SAMPLED_CONTROLLERS = (
 SHOWN_DAYS = (7, 10)
 
 _COLUMNS = (*paper.COLUMNS, "boluses_day", "failed")
+_MEANS_ONLY = set(_COLUMNS) - {"max_mg_dl", "mean_mg_dl", "tir", "bolus_u_day"}  # As in the paper.
 _TESTED = ("tir", "tbr70", "tar180", "mean_mg_dl", "bolus_u_day")
 _PAIRS = (
     *((name, "mdi") for name in list(CONTROLLERS)[1:]),
@@ -71,7 +73,7 @@ def sections(
             "boluses and a whole-unit pen for long-acting insulin. True plasma glucose of the "
             "second week is scored. Mean ± standard deviation across patients.",
             *(_beside_paper(bench, scenario, PUBLISHED) for scenario in SCENARIOS),
-            page.facts(CONTROLLERS),
+            page.bullets(f"{name}: {about}" for name, about in CONTROLLERS.items()),
         ),
         page.section(
             "Three days",
@@ -115,7 +117,7 @@ def _rows(bench: Bench, **labels: str) -> list[tuple[str | Cell, pd.DataFrame | 
 def _beside_paper(bench: Bench, scenario: str, variant: str) -> Markup:
     quoted = {"Paper: open loop": paper.OPEN_LOOP[scenario], "Paper: agent": paper.AGENT[scenario]}
     rows = [*quoted.items(), *_rows(bench, variant=variant, scenario=scenario)]
-    return page.figure(SCENARIOS[scenario], outcome_table(rows, _COLUMNS))
+    return page.figure(SCENARIOS[scenario], outcome_table(rows, _COLUMNS, _MEANS_ONLY))
 
 
 def _tests(bench: Bench, pairs: tuple[tuple[str, str], ...], **labels: str) -> Markup:
@@ -150,7 +152,7 @@ def _sampled_adults(bench: Bench) -> Markup:
         "training. Scenario B, with each count wrong by 20% (SD) and insulin sensitivity drifting "
         "by 15% from day to day. Many need far more than 0.25 U/kg, so the classical arms are "
         "also shown starting from the profile's dose, as sac-ilc does.",
-        outcome_table(_rows(bench, variant=SAMPLED), _COLUMNS),
+        outcome_table(_rows(bench, variant=SAMPLED), _COLUMNS[2:], _MEANS_ONLY),
         range_bars([(str(name), dict(runs.mean(numeric_only=True))) for name, runs in arms]),
         range_legend(),
         _tests(bench, pairs, variant=SAMPLED),

@@ -14,7 +14,7 @@ from pycontrol.reproduce.mdi_sac import paper, report
 from pycontrol.reproduce.mdi_sac.report import CONTROLLERS, IDEAL, MVP, SAMPLED, SCENARIOS
 from pycontrol.reproduce.studies import PublishedStudy
 
-REPEATS = 6
+REPEATS = 12
 _IDEAL_DEVICES = {"sensor": "ideal-plasma", "pen": "ideal", "long_acting_pen": "ideal"}
 _PAPERS_START = {"fastingGlucose": 125.0, "startInsulin": 0.0}
 
