@@ -15,7 +15,7 @@ from cosim.toolchain.binary import C_FLAGS, compile_binary
 from cosim.toolchain.classes import find_class
 from cosim.toolchain.compiler import chosen_compiler
 from cosim.toolchain.omc import run_script
-from cosim.toolchain.patches import CURES, patch_runtime
+from cosim.toolchain.patches import cures_for, patch_runtime
 from cosim.toolchain.source import Source, digest_of
 
 _FILES = files("cosim.toolchain")
@@ -34,7 +34,8 @@ class CachedFmu:
     def path(self) -> Path:
         recipe = [(_FILES / name).read_bytes() for name in ("scripts/export.mos", "NOTICE.txt")]
         version = chosen_compiler().version
-        key = digest_of(self.digest, version, C_FLAGS, str(CURES), self.note, *recipe)
+        cures = str(cures_for(self.source.class_name))
+        key = digest_of(self.digest, version, C_FLAGS, cures, self.note, *recipe)
         folder = EQUATIONS_DIR if self.built_in_name and IN_CHECKOUT else cache_dir() / "fmus"
         return folder / f"{self.built_in_name or self.source.identifier}-{key}.fmu"
 
@@ -88,7 +89,7 @@ def _build(source: Source, note: str, target: Path) -> None:
         folder = Path(scratch)
         run_script("export", source, folder, writes="exported.txt")
         (tree,) = folder.glob("*.fmutmp")
-        patch_runtime(tree / "sources")
+        patch_runtime(tree / "sources", source.class_name)
         compile_binary(chosen_compiler(), tree / "sources")
         notice = tree / "documentation" / "licenses" / "license.txt"
         notice.parent.mkdir(parents=True, exist_ok=True)

@@ -48,7 +48,8 @@ _RESTART_AFTER_REINIT = (
         "fmi-export/fmu2_model_interface.c",
         f"{_FIRST_EVENTS}\n  /* Integration loop */",
         f"#if NUMBER_OF_STATES > 0 {_MARK}\n"
-        "  memcpy(states, comp->fmuData->localData[0]->realVars, NUMBER_OF_STATES*sizeof(double));\n"
+        "  memcpy(states, comp->fmuData->localData[0]->realVars,\n"
+        "         NUMBER_OF_STATES*sizeof(double));\n"
         f"{_FIRST_EVENTS}"
         "  if (memcmp(states, comp->fmuData->localData[0]->realVars,\n"
         "             NUMBER_OF_STATES*sizeof(double))) comp->solverInfo->didEventStep = 1;\n"
@@ -56,12 +57,58 @@ _RESTART_AFTER_REINIT = (
     ),
 )
 
-CURES = (_QUIET_SOLVER, _ONE_THREAD_KEY, _RESTART_AFTER_REINIT)
+_SOLVER = "simulation/solver/cvode_solver.c"
+
+# Doses change the inputs at almost every step. For equations that are only mildly stiff, CVODE's
+# Adams method, restarted at each step, is then three times as fast as its default, and more exact.
+MILDLY_STIFF = (
+    Patch(_SOLVER, "config->lmm = CV_BDF;\n  }\n\n", f"config->lmm = CV_ADAMS; {_MARK}\n  }}\n\n"),
+    Patch(_SOLVER, "if (solverInfo->didEventStep || !cvodeData->isInitialized)", _MARK),
+    Patch(_SOLVER, "NumSteps(cvodeData->cvode_mem, 1000)", "NumSteps(cvodeData->cvode_mem, 1e7)"),
+)
+
+# The array temporaries of each step stay in the memory pool, by kilobytes.
+_DO_STEP = "fmi2Status fmi2DoStep(fmi2Component c, fmi2Real currentCommunicationPoint,"
+_FLAT_STEPS = (
+    Patch(
+        "fmi-export/fmu2_model_interface.c",
+        _DO_STEP,
+        f"static fmi2Status do_step(fmi2Component, fmi2Real, fmi2Real, fmi2Boolean); {_MARK}\n"
+        "fmi2Status fmi2DoStep(fmi2Component c, fmi2Real time, fmi2Real size, fmi2Boolean final)\n"
+        "{ MemPoolState pool = omc_util_get_pool_state();\n"
+        "  fmi2Status status = do_step(c, time, size, final);\n"
+        "  omc_util_restore_pool_state(pool);\n"
+        "  return status; }\n"
+        f"static {_DO_STEP.replace('fmi2DoStep', 'do_step')}",
+    ),
+)
+
+# Every reset allocates a Jacobian that CVODE never uses, and nothing frees it.
+_FLAT_RESETS = (
+    Patch(
+        _SOLVER,
+        "data->callback->initialAnalyticJacobianA(data, threadData, jacobian) == 0",
+        f"0 {_MARK}",
+    ),
+)
+
+CURES = (
+    _QUIET_SOLVER,
+    _ONE_THREAD_KEY,
+    _RESTART_AFTER_REINIT,
+    _FLAT_STEPS,
+    _FLAT_RESETS,
+)
 
 
-def patch_runtime(sources: Path) -> None:
+def cures_for(class_name: str) -> tuple[tuple[Patch, ...], ...]:
+    """Nothing is known of the stiffness of a user's model, so that keeps CVODE's default."""
+    return (*CURES, MILDLY_STIFF) if class_name.startswith("GlucoFMU.Patients.") else CURES
+
+
+def patch_runtime(sources: Path, class_name: str) -> None:
     """Apply each cure whole, or not at all where another omc's sources differ."""
-    for cure in CURES:
+    for cure in cures_for(class_name):
         files = [sources / patch.file for patch in cure]
         pairs = list(zip(files, cure, strict=True))
         if all(file.exists() and p.old.encode() in file.read_bytes() for file, p in pairs):

@@ -20,7 +20,7 @@ from cosim.paths import cache_dir
 
 MOST_SUBSTEPS = 32_768
 GROUP_MIN, STRIDE_MIN = 5, 5 / 3  # Up to five minutes of steady inputs are taken in three steps.
-TOLERANCE = 3e-3  # For each state's error estimate, relative to its size plus its nominal value.
+TOLERANCE = 2e-3  # For each state's error estimate, relative to its size plus its nominal value.
 FAULTS, DIVERGED, FIRST_CHECK = 1 << 16, 1, 2
 
 _SLOW = ("divide", "sqrt", "tanh", "exp", "log", "power")

@@ -62,10 +62,21 @@ def test_long_use_keeps_memory_handles_and_files_flat(library, cohort, tmp_path)
     )
     assert (run.returncode, run.stderr) == (0, "")
     for name, grown in json.loads(run.stdout).items():
-        # A reset leaks under 1 kB inside the FMU. An instance is some 100 kB.
-        assert grown["mb"] < 8, name
+        assert grown["mb"] < 8, name  # Losing one instance in fifty would be more.
         assert grown["handles"] == 0, name
     assert not list(tmp_path.iterdir())
+
+
+def test_array_temporaries_do_not_pile_up(awkward):
+    def resident_pages():
+        return int(Path("/proc/self/statm").read_text().split()[1])
+
+    with single(awkward) as engine:
+        eat(engine)
+        before = resident_pages()
+        for meal in range(10_000):
+            eat(engine, meal % 2, steps=1)
+        assert resident_pages() - before < 200  # Unpatched, each step costs 0.5 kB or more.
 
 
 @each_library
