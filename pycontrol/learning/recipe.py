@@ -72,6 +72,8 @@ def load_recipe(
     )
     if world_changes and isinstance(worlds := data.get("worlds"), list):
         first = next((world for world in worlds if isinstance(world, dict)), {})
+        if world_changes.get("model", model := first.get("model", Setup().model)) != model:
+            first = {key: first[key] for key in first.keys() - {"ports", "cohort", "parameters"}}
         data["worlds"] = [first | dict(world_changes)]
         data = _merged(data, {"evaluation": {"worlds": None}})
     return parse_recipe(data, source)

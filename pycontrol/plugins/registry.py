@@ -1,6 +1,7 @@
 """Turns a name, a file or a class into a controller that speaks the batched protocol."""
 
 import inspect
+import os
 from collections.abc import Mapping
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
@@ -52,7 +53,8 @@ def load_controller(
         if "folder" in option_parameters(factory, skip=1):
             options.setdefault("folder", ".")  # Like any path, it then starts at `folder`.
         return _build(factory, options, target, folder, rest)
-    if (suffix := Path(target).suffix.lower()) in BY_SUFFIX:
+    suffix = ".safetensors" if _is_policy(target, folder) else Path(target).suffix.lower()
+    if suffix in BY_SUFFIX:
         path = folder / Path(target).expanduser()
         if not path.is_file():
             raise InputError(f"The controller file '{path}' does not exist.")
@@ -74,6 +76,15 @@ def installed_controllers() -> dict[str, EntryPoint]:
     """Return the entry points of all installed controllers, ours among them, by name."""
     found = entry_points(group=ENTRY_POINT_GROUP)
     return {entry.name: entry for entry in sorted(found, key=lambda entry: entry.name)}
+
+
+def _is_policy(target: str, folder: Path) -> bool:
+    """`train` takes any file name, so a policy is also known by the start of its JSON header."""
+    path = folder / os.path.expanduser(target)  # noqa: PTH111
+    if target.lower() in installed_controllers() or not os.path.isfile(path):  # noqa: PTH113
+        return False
+    with path.open("rb") as file:
+        return file.read(23)[8:] == b'{"__metadata__"'
 
 
 def _find(target: str, folder: Path) -> Any:

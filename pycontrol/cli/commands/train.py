@@ -53,8 +53,9 @@ def train(
         except KeyboardInterrupt:
             typer.echo("Stopped. Run the same command to resume.", err=True)
             raise
+    named = result.path if result.path.suffix else result.path.absolute()  # Not taken for a name.
     resumed = f" (resumed at step {result.resumed_at:,})" if result.resumed_at else ""
-    typer.echo(f"Wrote {result.path}{resumed}. Try it: glucofmu run --controller {result.path}")
+    typer.echo(f"Wrote {result.path}{resumed}. Try it: glucofmu run --controller {named}")
 
 
 def _given(**options: object) -> dict[str, object]:

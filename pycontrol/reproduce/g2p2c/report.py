@@ -49,7 +49,7 @@ def sections(bench: Bench, quartiles: Mapping[tuple[Plant, str], Floats], runs: 
     return [
         page.notice(
             "The record was set on simglucose 0.2.2, which added grams to milligrams in the "
-            "stomach, so that meals arrive too fast. The headline is on that plant, for the sake of "
+            "stomach, so that meals arrive too fast. The headline is on that plant, for "
             "comparison. Use the correct plant for anything else."
         ),
         page.section(

@@ -1,0 +1,97 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+from cosim.errors import InputError
+from pycontrol.learning.policy import load_policy
+from pycontrol.learning.ppo.dosing import rate_u_h
+from pycontrol.learning.ppo.episodes import TRUTHS, Episodes
+from pycontrol.learning.ppo.features import Features, feature_names
+from pycontrol.learning.ppo.rewards import paper_reward
+from pycontrol.learning.recipe import load_recipe
+
+NOBODY = np.empty(0)
+READINGS = st.lists(st.floats(10, 1000) | st.just(np.nan), min_size=1, max_size=60)
+
+
+@pytest.fixture(scope="module")
+def general():
+    return load_policy("ppo-general").controller()
+
+
+@pytest.fixture(scope="module")
+def rates(general, make_profile, make_observation):
+    def run(readings, change=lambda observation: observation):
+        state, given_u_h = general.start(make_profile(), 5), [1.0]
+        for step, reading in enumerate(readings):
+            observation = make_observation(reading, 5 * step, basal_u=given_u_h[-1] / 12)
+            given_u_h.append(general.step(state, change(observation))[1][0])
+        return np.array(given_u_h[1:])
+
+    return run
+
+
+@given(READINGS)
+def test_the_rate_is_bounded_and_nothing_is_given_in_a_low(rates, readings):
+    given_u_h = rates(readings)
+    assert ((given_u_h >= 0) & (given_u_h <= 30)).all()
+    assert not given_u_h[np.array(readings) <= 70].any()
+
+
+@given(READINGS)
+def test_neither_the_clock_nor_an_announcement_changes_a_dose(rates, readings):
+    def told(seen):
+        return seen._replace(minute_of_day=seen.minute_of_day + 431, announced_carbs_g=np.ones(1))
+
+    assert_array_equal(rates(readings, told), rates(readings))
+
+
+def test_without_readings_it_gives_at_most_basal_and_at_last_just_that(rates):
+    rising, low = rates([120, 160, 220, 300] + [np.nan] * 40), rates([60] + [np.nan] * 40)
+    assert rising[3] > 1 >= rising[7:].max()
+    assert not low[:24].any()
+    assert rising[-1] == low[-1] == 1
+
+
+def test_a_subject_specific_policy_refuses_a_stranger(make_profile):
+    with pytest.raises(InputError, match="none of them weighs 70 kg"):
+        load_policy("ppo-g2p2c").controller().start(make_profile(), 5)
+
+
+def test_the_papers_state_gate_and_rates(make_profile, make_observation):
+    recipe = load_recipe("ppo-paper-t1d")
+    features = Features(recipe.observations, recipe.actions, make_profile(3), 15, NOBODY)
+    readings = np.array([[130, 110, 80], [140, 105, 85], [150, 100, 90]], dtype=float)
+    state = features.observe(make_observation(readings[-1])._replace(readings_mg_dl=readings))
+    assert_allclose(state[0], [2, 0, 40 / 50, 1])
+    assert_array_equal(state[:, 3], [1, 0, 1])
+    mu_min = rate_u_h(recipe.actions, np.array([15, 15, 1]), features) / 0.06
+    assert_allclose(mu_min, [172.3, 22.3, 32.3])
+    assert_allclose(paper_reward(readings - 20, np.array([2, -1, 1])), [1, -0.5, 0.5 - 10])
+
+
+def test_the_past_is_looked_up_by_the_hour(make_profile, make_observation):
+    recipe = load_recipe("ppo-general", {"observations": {"past_hours": 2}})
+    features = Features(recipe.observations, recipe.actions, make_profile(), 5, NOBODY)
+    first = feature_names(recipe.observations, NOBODY).index("glucose_1_h_ago")
+    for step in range(70):
+        values = features.observe(make_observation(100 + step, 5 * step))
+    assert_allclose(140 * np.exp(values[0, first : first + 2] / 2), [157, 145], rtol=1e-5)
+
+
+def test_twins_share_their_day_and_other_slots_do_not(tiny_recipe):
+    recipe = tiny_recipe(profile_error=0.2)
+    world = recipe.worlds[0].resolve()
+    world = replace(world, cohort=world.cohort.take(np.array([0])))
+    episodes = Episodes(recipe, world, 8, NOBODY, seed=3)
+    inputs = np.zeros((8, len(feature_names(recipe.observations, NOBODY)) + TRUTHS), np.float32)
+    for _ in range(12):
+        episodes.begin(inputs)
+        for _ in range(recipe.learning.horizon):
+            episodes.step(np.zeros(8), inputs)
+        assert_array_equal(inputs[::2], inputs[1::2])
+        assert len(np.unique(inputs, axis=0)) == 4
