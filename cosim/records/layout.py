@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,7 @@ from cosim.records.record import AMOUNTS, Clock, Record, nothing
 from cosim.records.times import as_index, parse_times
 
 Column: TypeAlias = tuple[str, "pd.Series[str]"]  # Its name in the header, and its cells.
+Form: TypeAlias = Literal["per minute", "per row"]  # Other than an amount, or a basal rate in U/h.
 
 UNIT = "mgdl|mmoll"
 CARBS = "carb|^cho|kohlenhydrat|glucid|hidrat|koolhydra|kolhydra|karbo|kulhydra|węglow"
@@ -35,6 +36,7 @@ _AMOUNT_UNITS = {
     "long_acting_u": r" ?[uU]$",
     "basal_u_h": r" ?[uU]/hr?$",
 }
+_LONGEST_ROW_MIN = 120  # A rate of eating or injecting does not last through a gap in the table.
 _PLAUSIBLE_MG_DL = (10, 1000)
 _MMOL_L_BELOW = 35  # No record has a median between 35 mmol/L and 35 mg/dL.
 
@@ -47,6 +49,7 @@ class Layout:
     time: Column
     glucose: Column
     amounts: Mapping[str, Column] = field(default_factory=dict)
+    forms: Mapping[str, Form] = field(default_factory=dict)
     date_hint: str = ""
     lowest_mg_dl: float = _PLAUSIBLE_MG_DL[0]  # Below it lie status codes.
     notes: tuple[str, ...] = ()
@@ -86,6 +89,10 @@ def build_record(grid: Grid, layout: Layout, clock: Clock) -> Record:
     times = parse_times(grid, stamps[used], time_name, clock, layout.date_hint)
     readings, reading_notes = tidy_readings(times, glucose[used])
 
+    for key, form in layout.forms.items():
+        values[key] = values[key].copy()
+        values[key][used] *= _form_factor(key, form, times.local_s, values[key][used])
+
     basal = nothing()
     if "basal_u_h" in values:
         rates = pd.Series(values["basal_u_h"][used], as_index(times.local_s)).dropna()
@@ -98,6 +105,20 @@ def build_record(grid: Grid, layout: Layout, clock: Clock) -> Record:
         notes=(*layout.notes, *notes, *reading_notes),
         **{key: tidy_amounts(times.local_s, values[key][used]) for key in AMOUNTS if key in values},
     )
+
+
+def _form_factor(key: str, form: Form, seconds: Floats, values: Floats) -> Floats | float:
+    """Return what turns a column of this form into amounts, or into a basal rate in U/h."""
+    if key == "basal_u_h" and form == "per minute":
+        return 60.0
+    rows_s = np.unique(seconds[~np.isnan(values)] if form == "per row" else seconds)
+    spans_min = np.diff(rows_s) / 60
+    usual_min = float(np.median(spans_min)) if len(spans_min) else 5.0
+    if form == "per row":
+        # A "basal" amount once or twice a day is an injection, and no rate can stand for it.
+        return 60 / usual_min if usual_min <= _LONGEST_ROW_MIN else np.nan
+    spans_min = np.append(np.where(spans_min > _LONGEST_ROW_MIN, usual_min, spans_min), usual_min)
+    return spans_min[np.searchsorted(rows_s, seconds)]
 
 
 def to_mg_dl(values: Floats, stated: str | None, source: object) -> tuple[str, Floats]:

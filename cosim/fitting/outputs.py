@@ -1,0 +1,118 @@
+"""The files of a fit: the ensemble, the recorded days, a study that replays them, and a report."""
+
+import json
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from cosim.cohorts.csv_format import check_new_file, write_cohort
+from cosim.cohorts.start import can_start
+from cosim.files.atomic import refuse_existing, write_text
+from cosim.files.settings import clock_text
+from cosim.files.tables import write_table
+from cosim.fitting.fit import Fit
+from cosim.fitting.history import LARGEST_MEAL_G
+from cosim.fitting.insulin import Insulin
+from cosim.fitting.space import FASTING
+from cosim.cohorts.roster import Roster
+from cosim.reports.fit import write_fit_report
+
+_REPLAY = "pycontrol.controllers.recorded:Recorded"
+
+
+class FitFiles(NamedTuple):
+    cohort: Path
+    scenario: Path
+    doses: Path
+    study: Path
+    report: Path
+
+
+def new_files(cohort: Path | str) -> FitFiles:
+    """Return the paths of a fit's files, which lie beside the cohort's. None may exist yet."""
+    cohort = Path(cohort)
+    check_new_file(cohort)
+    endings = ("scenario.toml", "doses.csv", "what-if.toml", "report.html")
+    files = FitFiles(cohort, *(cohort.with_name(f"{cohort.stem}.{end}") for end in endings))
+    refuse_existing(*files)
+    return files
+
+
+def write_fit(fit: Fit, cohort: Path | str) -> FitFiles:
+    """Write the ensemble to the CSV file `cohort`, and the other files beside it."""
+    files = new_files(cohort)
+    write_fit_report(fit, files.report)
+    write_text(files.scenario, _toml({"version": 1, **_scenario(fit, as_eaten=False)}))
+    write_table(_dose_table(fit.history.insulin), files.doses)
+    write_text(files.study, _study(fit, files))
+    write_cohort(fit.model, fit.cohort, files.cohort)
+    return files
+
+
+def _scenario(fit: Fit, *, as_eaten: bool) -> dict[str, Any]:
+    history, meals = fit.history, []
+    for minute, recorded_g, eaten_g in zip(
+        history.meals.minute.tolist(),
+        history.meals.carbs_g.round(2).tolist(),
+        fit.eaten_g.round(1).clip(max=LARGEST_MEAL_G).tolist(),
+        strict=True,
+    ):
+        sizes = {"carbs_g": eaten_g, "announced_g": recorded_g}
+        meals.append({"minute": minute, **(sizes if as_eaten else {"carbs_g": recorded_g})})
+    start: dict[str, Any] = {}
+    if as_eaten and fit.start_mg_dl is not None:
+        began = {FASTING: round(fit.start_mg_dl, 1)}
+        roster = Roster(fit.cohort.names, fit.cohort.parameters).setting(began)
+        start = {"parameters": began} if can_start(roster.on(fit.model)).all() else {}
+    return {
+        "name": "recorded days" if as_eaten else "recorded meals",
+        "start": clock_text(history.start_minute_of_day),
+        "days": round(history.days, 2),
+        **start,
+        "meals": meals,
+    }
+
+
+def _dose_table(insulin: Insulin) -> pd.DataFrame:
+    """Return a row for each dose and each change of rate. An unknown rate stays empty."""
+    amounts = {"bolus_u": insulin.bolus_u, "long_acting_u": insulin.long_acting_u}
+    table = pd.DataFrame({"basal_u_h": insulin.basal_u_h, **amounts}, dtype=float).round(4)
+    changes = table["basal_u_h"].fillna(0).diff() != 0
+    return table[changes | table[list(amounts)].any(axis=1)].reset_index(names="minute")
+
+
+def _study(fit: Fit, files: FitFiles) -> str:
+    def replay(name: str, **scales: float) -> dict[str, Any]:
+        return {"use": _REPLAY, "name": name, "options": {"doses": files.doses.name, **scales}}
+
+    model = fit.model
+    settings = {
+        "version": 1,
+        "title": "What if: the recorded days with other doses",
+        "model": model.name if model.name == model.family else str(Path(model.name).resolve()),
+        "cohort": files.cohort.name,
+        **dict.fromkeys(("pump", "long_acting_pen"), "ideal"),
+        "controllers": [
+            replay("recorded"),
+            replay("recorded, boluses +10%", bolus_scale=1.1),
+            "basal-bolus",
+            "pid",
+        ],
+    }
+    return (
+        f"{_toml(settings)}\n# Meals have the size that fits best, and are announced as recorded.\n"
+        f"[scenario]\n{_toml(_scenario(fit, as_eaten=True))}"
+    )
+
+
+def _toml(table: dict[str, Any]) -> str:
+    return "".join(f"{key} = {_value(value)}\n" for key, value in table.items())
+
+
+def _value(value: Any) -> str:
+    if isinstance(value, list):
+        return "[\n" + "".join(f"    {_value(item)},\n" for item in value) + "]"
+    if isinstance(value, dict):
+        return "{ " + ", ".join(f"{key} = {_value(item)}" for key, item in value.items()) + " }"
+    return json.dumps(value, ensure_ascii=False)

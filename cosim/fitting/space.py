@@ -1,0 +1,107 @@
+"""The parameters that a fit may move, and what is believed of them beforehand."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from cosim.arrays import Floats, PerPatient
+from cosim.cohorts.prior import Prior, population_prior
+from cosim.errors import InputError
+from cosim.fitting.history import History
+from cosim.models.model import Model
+
+FASTING = "fastingGlucose"
+WEIGHTS_KG = (5.0, 300.0)
+
+_START_MG_DL = (90.0, 200.0)  # Beyond these a person is hardly in a steady state.
+_START_LOG_SD = 0.2
+_OPEN_LOG_SD = 0.3  # Of a parameter for which the population gives no spread.
+_FEWEST_VARIED = 6  # A population that varies fewer says too little about how people differ.
+_INDEPENDENT_SHARE = 0.15  # Of each variance, added: the person is not one of the population.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Space:
+    """Parameters are `exp(mean + factor @ z)`, and before the fit `z` is standard normal."""
+
+    names: tuple[str, ...]
+    mean: Floats
+    factor: Floats
+    limits: Floats  # (2, parameter)
+    fixed: dict[str, float]
+
+    def values(self, z: Floats) -> dict[str, PerPatient]:
+        """Return the parameters of the candidates in the rows of `z`."""
+        varied = np.clip(np.exp(np.clip(self.mean + z @ self.factor.T, -50, 50)), *self.limits)
+        shared = {name: np.full(len(z), value) for name, value in self.fixed.items()}
+        return shared | dict(zip(self.names, np.ascontiguousarray(varied.T), strict=True))
+
+
+def space_of(model: Model, prior: Prior, history: History, weight_kg: float | None) -> Space:
+    known = model.parameters
+    middle = {name: about.default for name, about in known.items()} | prior.fixed
+    is_sparse = model.family is None or len(prior.names) < _FEWEST_VARIED
+    # Age acts only in exercise, which records lack. Fasting glucose is set by the start, below.
+    kept = [i for i, name in enumerate(prior.names) if name not in ("age", FASTING)]
+    kept = [] if is_sparse and not len(prior.centres) else kept
+    names = [prior.names[i] for i in kept]
+    covariance = prior.covariance[np.ix_(kept, kept)]
+    covariance = covariance + _INDEPENDENT_SHARE * np.diag(np.diag(covariance))
+
+    quantities = population_prior(replace(model, family=None)).names  # As if nothing were known.
+
+    def is_open(name: str) -> bool:
+        if name in (*names, "age", FASTING) or name.startswith("start"):
+            return False
+        if name in ("longActingAbsorption", "longActingDissolution"):
+            return history.insulin.long_acting_u_day > 0
+        is_free = name == "insulinResponse" or name in quantities
+        return is_sparse and is_free and not name.startswith("longActing")
+
+    added = {name: (middle[name], _OPEN_LOG_SD) for name in known if is_open(name)}
+    if FASTING in known:
+        added[FASTING] = _start_mg_dl(history), _START_LOG_SD
+    centres, log_sds = np.array(list(added.values())).reshape(-1, 2).T
+    names += added
+    mean = np.append(prior.mean[kept], np.log(centres))
+    covariance = block_diag(covariance, np.diag(log_sds**2))
+
+    fixed = dict(prior.fixed)
+    if weight_kg is not None and not WEIGHTS_KG[0] <= weight_kg <= WEIGHTS_KG[1]:
+        raise InputError(
+            f"The weight must be from {WEIGHTS_KG[0]:g} to {WEIGHTS_KG[1]:g} kg, not {weight_kg:g}."
+        )
+    if weight_kg is not None and "weight" in known:
+        fixed["weight"] = float(
+            np.clip(weight_kg, known["weight"].minimum, known["weight"].maximum)
+        )
+        if "weight" in names:
+            mean, covariance = _given(mean, covariance, names.index("weight"), np.log(weight_kg))
+            names.remove("weight")
+    if not names:
+        raise InputError(f"{model.name} has no parameter that a fit could vary.")
+    return Space(
+        names=tuple(names),
+        mean=mean,
+        factor=np.linalg.cholesky(covariance),
+        limits=np.array([(known[name].minimum, known[name].maximum) for name in names]).T,
+        fixed={name: value for name, value in fixed.items() if name not in names},
+    )
+
+
+def _start_mg_dl(history: History) -> float:
+    # Without a basal record, this parameter is also the level to which glucose returns.
+    is_level = history.insulin.basal_u_h is None
+    readings = history.reading_mg_dl if is_level else history.reading_mg_dl[:3]
+    return float(np.clip(np.median(readings), *_START_MG_DL))
+
+
+def _given(mean: Floats, covariance: Floats, known: int, value: float) -> tuple[Floats, Floats]:
+    """Condition a normal distribution on one of its variables."""
+    rest = np.arange(len(mean)) != known
+    slope = covariance[rest, known] / covariance[known, known]
+    return (
+        mean[rest] + slope * (value - mean[known]),
+        covariance[np.ix_(rest, rest)] - np.outer(slope, covariance[known, rest]),
+    )
