@@ -27,7 +27,10 @@ def doses(name, patients):
     """Return what was asked for, with the shape (step, kind of dose, patient)."""
     arm, patients = arm_of(name), np.array(patients)
     with Master(arm.world, patients, 0 * patients) as master:
-        return np.array([np.broadcast_arrays(*dose) for dose in closed_loop(arm, master, seed=3)])
+        loop = closed_loop(arm, master, seed=3)
+        return np.array(
+            [[np.broadcast_to(part, len(patients)) for part in dose] for dose in loop], float
+        )
 
 
 first_doses = cache(doses)
