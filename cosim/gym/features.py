@@ -9,8 +9,8 @@ from gymnasium.spaces import Box
 from numpy.typing import NDArray
 
 from cosim.arrays import Floats, Integers
+from cosim.cohorts.cohort import Profile
 from cosim.master import master as rows
-from cosim.master.master import Master
 from cosim.scenarios.scenario import DAY_MIN
 from cosim.vector_math import clip, compiled, select
 
@@ -35,23 +35,23 @@ _BEFORE_ANY_READING_MG_DL = 120.0
 
 
 class Features:
-    def __init__(self, master: Master, names: Sequence[str]) -> None:
-        self._master, self._step_min = master, master.world.step_min
-        self._start = master.world.scenario.start
+    def __init__(
+        self, names: Sequence[str], profile: Profile, step_min: int, start_minute_of_day: int
+    ) -> None:
+        self._step_min, self._start = step_min, start_minute_of_day
         self._rows = np.array([list(FEATURES).index(name) for name in names])
         self._bounds = np.array([FEATURES[name] for name in names], dtype=float)
-        self._values = np.zeros((len(FEATURES) + 1, len(master.names)))  # Last: the old reading.
-        for field in fields(master.profile):
-            self._values[list(FEATURES).index(field.name)] = getattr(master.profile, field.name)
-        self._read_minute = np.full(len(master.names), -1)
+        self._values = np.zeros((len(FEATURES) + 1, len(profile)))  # Last: the old reading.
+        for field in fields(profile):
+            self._values[list(FEATURES).index(field.name)] = getattr(profile, field.name)
+        self._read_minute = np.full(len(profile), -1)
         self.space = Box(*self._bounds.T.astype(np.float32))
 
-    def observe(self) -> NDArray[np.float32]:
-        """Return the shape (slot, feature). A slot whose clock has not moved stays as it was."""
-        master = self._master
+    def observe(self, seen: Floats, minute: Integers) -> NDArray[np.float32]:
+        """Take a master's `seen` and clocks, and return the shape (slot, feature)."""
         return _observe(
-            master.seen,
-            master.minute,
+            seen,
+            minute,
             self._read_minute,
             self._step_min,
             self._start,

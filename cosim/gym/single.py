@@ -88,4 +88,4 @@ class GlucoseEnv(Env[NDArray[np.float32], Any]):
         if self._picture:
             self._picture.note(self._task.master)
         info = {"plasma_glucose_mg_dl": self._task.plasma_mg_dl.item()}
-        return self._task.features.observe()[0], info
+        return self._task.observe()[0], info

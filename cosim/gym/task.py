@@ -22,7 +22,7 @@ MOST_SLOTS = 1_000_000
 _MOST_PATIENT_DAYS = 20_000_000  # Each slot's whole episode is drawn ahead.
 _GLUCAGON_LIMIT_UG = 1000.0
 _CHOICES = {"observations": FEATURES, "actions": Dose._fields, "reward": REWARDS}
-_DOSE_PORTS = {"long_acting_u": "longActing", "glucagon_ug": "glucagon"}
+DOSE_PORTS = {"long_acting_u": "longActing", "glucagon_ug": "glucagon"}
 
 
 class EnvSettings(Setup):
@@ -58,7 +58,7 @@ def resolve(options: Mapping[str, Any], slots: int) -> tuple[EnvSettings, World]
     if settings.therapy == "pens" and "basal_u_h" in settings.actions:
         raise InputError('Pens give no basal rate. Pass actions=["bolus_u", "long_acting_u"].')
     for action in settings.actions:
-        if (port := _DOSE_PORTS.get(action)) and port not in world.model.ports:
+        if (port := DOSE_PORTS.get(action)) and port not in world.model.ports:
             raise InputError(f"{world.model.name} has no '{port}' input. Drop the action {action}.")
     return settings, world
 
@@ -68,7 +68,9 @@ class Task:
         self, settings: EnvSettings, world: World, patients: Integers, repeats: Integers
     ) -> None:
         self.master = Master(world, patients, repeats)
-        self.features = Features(self.master, settings.observations)
+        self.features = Features(
+            settings.observations, self.master.profile, world.step_min, world.scenario.start
+        )
         limits = Dose(
             settings.pump.basal_limit_u_h,
             settings.pen.limit_u if settings.therapy == "pens" else settings.pump.bolus_limit_u,
@@ -104,6 +106,9 @@ class Task:
         if worst:
             reward += terminated * worst * (self._end_minute - master.minute) / self._step_min
         return reward, terminated, truncated
+
+    def observe(self) -> NDArray[np.float32]:
+        return self.features.observe(self.master.seen, self.master.minute)
 
     def _checked(self, actions: Any) -> NDArray[Any]:
         try:

@@ -134,7 +134,7 @@ class GlucoseVectorEnv(VectorEnv[Observations, Any, Any]):
     def _observe(self) -> tuple[Observations, dict[str, Any]]:
         for slot, picture in enumerate(self._pictures):
             picture.note(self.master, slot)
-        return self._task.features.observe(), {
+        return self._task.observe(), {
             "plasma_glucose_mg_dl": self._task.plasma_mg_dl.copy(),
             "_plasma_glucose_mg_dl": self._everyone.copy(),
         }

@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 from pydantic import Field
@@ -12,20 +11,20 @@ from cosim.arrays import Floats
 from cosim.errors import InputError
 from cosim.files.settings import validate
 from cosim.gym.features import FEATURES, Features
-from cosim.gym.task import EnvSettings
+from cosim.gym.task import DOSE_PORTS, EnvSettings
 from cosim.master import master as rows
 from pycontrol.plugins.sb3_archive import NORMALIZE_CLIP, read_actor
 from pycontrol.protocol import Dose, Needs, Observation, Profile
 
 Names = tuple[str, ...] | str
 Numbers = tuple[float, ...] | float
-_PORTS = {"long_acting_u": "longActing", "glucagon_ug": "glucagon"}
 _NORMALIZE_EPSILON = 1e-8  # VecNormalize's default.
 
 
 @dataclass
 class State:
-    devices: Any  # The part of a master that `Features` reads.
+    profile: Profile
+    step_min: int
     features: Features | None = None  # Made at the first step, which tells the time of day.
 
 
@@ -80,24 +79,18 @@ class Sb3Policy:
         self.needs = Needs(
             step_min=step_min,
             therapy="pump" if "basal_u_h" in self.actions else None,
-            ports=tuple(_PORTS[action] for action in self.actions if action in _PORTS),
+            ports=tuple(DOSE_PORTS[action] for action in self.actions if action in DOSE_PORTS),
         )
 
     def start(self, profile: Profile, step_min: int) -> State:
-        world = SimpleNamespace(step_min=step_min, scenario=SimpleNamespace())
-        seen = np.zeros((rows.READINGS + 1, len(profile)))
-        return State(SimpleNamespace(world=world, profile=profile, names=seen[0], seen=seen))
+        return State(profile, step_min)
 
     def step(self, state: State, observation: Observation) -> tuple[State, Dose]:
-        devices = state.devices
         if state.features is None:
-            devices.world.scenario.start = observation.minute_of_day[0] - observation.minute[0]
-            state.features = Features(devices, self.observations)
-        devices.minute = observation.minute
-        devices.seen[: rows.READINGS] = observation[1 : 1 + rows.READINGS]
-        devices.seen[rows.READINGS] = observation.cgm_mg_dl
-
-        inputs = state.features.observe().astype(float)
+            start = int(observation.minute_of_day[0] - observation.minute[0])
+            state.features = Features(self.observations, state.profile, state.step_min, start)
+        seen = np.array([*observation[1 : 1 + rows.READINGS], observation.cgm_mg_dl], dtype=float)
+        inputs = state.features.observe(seen, observation.minute).astype(float)
         if self.mean is not None:
             inputs = np.clip((inputs - self.mean) / self.sd, -NORMALIZE_CLIP, NORMALIZE_CLIP)
         doses = self.actor.act(inputs)
