@@ -1,0 +1,40 @@
+site_name: glucofmu
+theme:
+  name: material
+  font: false
+exclude_docs: "*.py"
+validation:
+  omitted_files: warn
+  anchors: warn
+markdown_extensions: [tables, pymdownx.highlight, pymdownx.superfences]
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            heading_level: 3
+            show_root_heading: true
+            show_source: false
+            show_if_no_docstring: true
+            show_signature_annotations: true
+            separate_signature: true
+nav:
+  - index.md
+  - simglucose.md
+  - Studies: [trials.md, cohorts.md, scenarios.md, devices.md, outcomes.md, open-loop.md, scaling.md]
+  - Controllers: [controllers.md, plugins.md, check.md, mpc-and-oref0.md]
+  - Learning: [gymnasium.md, training.md, injections.md, unannounced.md]
+  - Models:
+      - models/index.md
+      - models/uva-padova.md
+      - models/sorensen.md
+      - models/mvp.md
+      - models/hovorka.md
+      - models/bergman.md
+      - models/shared-parts.md
+      - own-model.md
+  - Real data: [cgm-data.md, fitting.md]
+  - FMUs: [toolchain.md, engines.md, co-simulation.md]
+  - Reference: [speed.md, files.md, lockstep.md, architecture.md, api.md]
