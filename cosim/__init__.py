@@ -7,3 +7,4 @@ gymnasium.register(
     entry_point="cosim.gym.single:GlucoseEnv",
     vector_entry_point="cosim.gym.vector:GlucoseVectorEnv",
 )
+gymnasium.register("System-v0", entry_point="cosim.gym.system:SystemEnv")

@@ -1,6 +1,7 @@
 """The devices' settings, and the built-in ones. The sources are in docs/devices.md."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
@@ -8,9 +9,48 @@ from pydantic import Field, model_validator
 from cosim.errors import suggest
 from cosim.files.settings import Settings
 
+_FMU_SUFFIXES = (".fmu", ".ssp", ".ssd")
+
+
+class FromFmu(Settings):
+    """The keys of a part that an FMU, or a wired system, can play."""
+
+    fmu: Path | None = None
+    ports: Path | None = None  # Its port map. Standard names need none.
+    parameters: dict[str, float] = {}
+
+    @model_validator(mode="after")
+    def _has_its_fmu(self) -> Self:
+        if self.fmu is None and (self.ports or self.parameters):
+            raise ValueError("'ports' and 'parameters' belong to an FMU. Name it with 'fmu'")
+        return self
+
+
+def _as_table(data: Any) -> Any:
+    if isinstance(data, str | Path):
+        text = str(data).strip()
+        return (
+            {"fmu": Path(text).expanduser()}
+            if text.lower().endswith(_FMU_SUFFIXES)
+            else {"name": text}
+        )
+    return data
+
+
+class MealSource(FromFmu):
+    """Given as the path of an FMU, or as a table."""
+
+    fmu: Path
+    announced: bool = True
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_path(cls, data: Any) -> Any:
+        return {"fmu": data} if isinstance(data, str | Path) else data
+
 
 class Device(Settings):
-    """Given as a built-in name, or as a table that changes some of one's settings."""
+    """Given as a built-in name or an FMU's path, or as a table that changes some settings."""
 
     BUILT_IN: ClassVar[Mapping[str, Mapping[str, Any]]]
     name: str
@@ -19,13 +59,19 @@ class Device(Settings):
     @model_validator(mode="before")
     @classmethod
     def _from_built_in(cls, data: Any) -> Any:
-        changes = {"name": data} if isinstance(data, str) else data
+        changes = _as_table(data)
         if not isinstance(changes, Mapping):
             return data
+        if fmu := changes.get(
+            "fmu"
+        ):  # The other settings act around it, and by default not at all.
+            return {**cls.BUILT_IN["ideal"], **changes, "name": Path(str(fmu)).name}
         name = str(changes.get("name", next(iter(cls.BUILT_IN)))).strip().lower()
         if name not in cls.BUILT_IN:
             kind = cls.__name__.lower()
-            raise ValueError(f"there is no {kind} '{name}'. {suggest(name, cls.BUILT_IN)}")
+            is_file = name.endswith(_FMU_SUFFIXES)
+            remedy = "Give a file as 'fmu'." if is_file else suggest(name, cls.BUILT_IN)
+            raise ValueError(f"there is no {kind} '{name}'. {remedy}")
         return {**cls.BUILT_IN[name], **changes, "name": name}
 
 
@@ -38,7 +84,7 @@ _G6: dict[str, Any] = {
 _DIGITAL = {"range_mg_dl": (40, 400), "resolution_mg_dl": 1, "noise_period_min": 5}
 
 
-class Sensor(Device):
+class Sensor(Device, FromFmu):
     """reading = gain(age) × glucose + offset + noise, rounded and limited to the range."""
 
     BUILT_IN = {
@@ -109,7 +155,7 @@ def _pump(description: str, *settings: float) -> dict[str, Any]:
     return {"description": description, **dict(zip(keys, settings, strict=True))}
 
 
-class Pump(Device):
+class Pump(Device, FromFmu):
     """A step of 0 means no rounding."""
 
     BUILT_IN = {

@@ -34,5 +34,9 @@ def open_engine(name: str, patients: Patients) -> Engine:
 
         return LockstepEngine(patients)
     from cosim.engines.fmu.engine import open_fmu_engine
+    from cosim.systems.engine import SystemEngine
+    from cosim.systems.model import WiredSystem
 
+    if isinstance(wired := patients.model.binary, WiredSystem):
+        return SystemEngine(patients, wired, "pyfmi" if engine == "pyfmi" else "fmpy")
     return open_fmu_engine(patients, "pyfmi" if engine == "pyfmi" else "fmpy")

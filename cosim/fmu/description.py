@@ -26,14 +26,30 @@ class Variable:
     type: str  # As FMI spells it: "Real", "Float64", "Boolean"...
     causality: str
     unit: str
-    description: str
-    start: float | None
-    minimum: float
-    maximum: float
+    description: str = ""
+    start: float | None = None
+    minimum: float = -math.inf
+    maximum: float = math.inf
+    items: tuple[tuple[str, int], ...] = ()  # Of an enumeration.
 
     @property
     def is_real(self) -> bool:
         return self.type in ("Real", "Float64", "Float32")
+
+
+@dataclass(frozen=True)
+class BaseUnit:
+    """A unit in terms of SI: its value there is `factor * value + offset`."""
+
+    DIMENSIONS = ("kg", "m", "s", "A", "K", "mol", "cd")  # FMI compares units without `rad`.
+
+    powers: tuple[float, ...]
+    factor: float
+    offset: float
+
+    @property
+    def is_blank(self) -> bool:
+        return not any(self.powers) and (self.factor, self.offset) == (1, 0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +77,9 @@ class Fmu:
     n_indicators: int
     error_categories: tuple[str, ...]  # The log categories that explain a failure.
     files: frozenset[str]
+    texts: Mapping[str, Variable]  # Scalar strings. They can be set before initialisation.
+    units: Mapping[str, BaseUnit]
+    step: float | None  # The communication step that it proposes, in its own unit of time.
 
     def variable(self, name: str) -> Variable:
         if name not in self.variables:
@@ -180,6 +199,26 @@ def _describe(document: Any, path: Path, files: frozenset[str]) -> Fmu:
             if category.name in ("logStatusDiscard", "logStatusError", "logStatusFatal")
         ),
         files=files,
+        texts={
+            v.name: Variable(
+                name=v.name, reference=v.valueReference, type=v.type, causality=v.causality, unit=""
+            )
+            for v in document.modelVariables
+            if v.type == "String" and not v.dimensions
+        },
+        units={
+            unit.name: BaseUnit(
+                tuple(getattr(base, name) for name in BaseUnit.DIMENSIONS), base.factor, base.offset
+            )
+            for unit in document.unitDefinitions
+            if (base := unit.baseUnit)
+        },
+        step=float(
+            getattr(document.defaultExperiment, "stepSize", None)
+            or getattr(document.coSimulation, "fixedInternalStepSize", None)
+            or 0
+        )
+        or None,
     )
 
 
@@ -198,4 +237,5 @@ def _variable(declared: Any) -> Variable:
         start=None if start is None else float(start),
         minimum=float(attribute("min") or -math.inf),
         maximum=float(attribute("max") or math.inf),
+        items=tuple((i.name, int(i.value)) for i in getattr(declared.declaredType, "items", ())),
     )

@@ -16,7 +16,7 @@ class Instance(ABC):
 
     Between `start` and `finish_start`, `set` and `get` exchange coupled values. Afterwards the
     standard forbids a Co-Simulation `get` that follows a `set` with no `step` between.
-    Times are in the FMU's own unit and begin at 0. Failures raise `CallError`.
+    Times are in the FMU's own unit. Failures raise `CallError`.
     """
 
     def __init__(self, fmu: Fmu, calls: Calls, tolerance: float) -> None:
@@ -26,18 +26,21 @@ class Instance(ABC):
         self._is_fresh = True
         self._is_started = False
 
-    def start(self, values: Mapping[str, float]) -> None:
+    def start(self, values: Mapping[str, float | str], time: float = 0.0) -> None:
         """Go to initialisation mode, with these parameters and inputs; the rest are as exported."""
-        inputs = [name for name in values if self._fmu.variable(name).causality == "input"]
+        numbers = {name: value for name, value in values.items() if not isinstance(value, str)}
+        inputs = [name for name in numbers if self._fmu.variable(name).causality == "input"]
         self._is_started = False
         with console:
             if not self._is_fresh:
                 self._calls.reset()
             console.clear()
             self._is_fresh = False
-            self._assign([name for name in values if name not in inputs], values)
-            self._calls.enter_initialization(self._tolerance)
-            self._assign(inputs, values)  # FMI 2 allows inputs no sooner.
+            for name in values.keys() - numbers.keys():
+                self._calls.set_text(self._fmu.texts[name], str(values[name]))
+            self._assign([name for name in numbers if name not in inputs], numbers)
+            self._calls.enter_initialization(self._tolerance, time)
+            self._assign(inputs, numbers)  # FMI 2 allows inputs no sooner.
 
     def _assign(self, names: list[str], values: Mapping[str, float]) -> None:
         if names:
@@ -102,7 +105,7 @@ class ModelExchange(Instance):
         if self._in_event:
             self._settle()
         end = time + size
-        rounding = 1e-13 * end
+        rounding = 1e-13 * max(abs(end), size)
         for _ in range(_MOST_EVENTS):
             stop = self._next_event_time if self._next_event_time < end + rounding else end
             if stop - time > rounding:

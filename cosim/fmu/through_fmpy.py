@@ -14,7 +14,7 @@ from fmpy.logging import addLoggerProxy
 
 from cosim.fmu.calls import WARNING, CallError, Doubles, Selection, Update, failure
 from cosim.fmu.console import console
-from cosim.fmu.description import Fmu, Interface
+from cosim.fmu.description import Fmu, Interface, Variable
 
 
 def _log_fmi2(environment: Any, name: bytes, status: int, category: bytes, text: bytes) -> None:
@@ -105,6 +105,9 @@ class _FmpyCalls:
             for variable in selection.variables
         ]
 
+    def set_text(self, variable: Variable, text: str) -> None:
+        _checked(self._unit.setString, [variable.reference], [text])
+
     def _update(self, method: Callable[[], Any]) -> Update:
         again, terminate, _, _, is_planned, time = _checked(method)
         return Update(again, terminate, time if is_planned else math.inf)
@@ -176,8 +179,8 @@ class Fmi2Calls(_FmpyCalls):
         if status > WARNING:
             raise failure("fmi2DoStep", status)
 
-    def enter_initialization(self, tolerance: float) -> None:
-        _checked(self._unit.setupExperiment, tolerance)
+    def enter_initialization(self, tolerance: float, time: float) -> None:
+        _checked(self._unit.setupExperiment, tolerance, time)
         _checked(self._unit.enterInitializationMode)
 
     def update_discrete_states(self) -> Update:
@@ -231,8 +234,8 @@ class Fmi3Calls(_FmpyCalls):
         if self._early:
             raise CallError("it returned early from fmi3DoStep, which was not allowed")
 
-    def enter_initialization(self, tolerance: float) -> None:
-        _checked(self._unit.enterInitializationMode, tolerance)
+    def enter_initialization(self, tolerance: float, time: float) -> None:
+        _checked(self._unit.enterInitializationMode, tolerance, time)
 
     def update_discrete_states(self) -> Update:
         return self._update(self._unit.updateDiscreteStates)

@@ -11,7 +11,7 @@ from pyfmi.exceptions import FMUException
 
 from cosim.fmu.calls import WARNING, CallError, Doubles, Selection, Update, failure
 from cosim.fmu.console import console
-from cosim.fmu.description import Fmu, Interface
+from cosim.fmu.description import Fmu, Interface, Variable
 
 
 def _checked(method: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
@@ -54,8 +54,11 @@ class PyfmiCalls:
             return _checked(self._get, selection.references[:]).tolist()
         return [float(_checked(self._model.get, v.name)[0]) for v in selection.variables]
 
-    def enter_initialization(self, tolerance: float) -> None:
-        experiment = {"tolerance": tolerance, "start_time": 0.0, "stop_time_defined": False}
+    def set_text(self, variable: Variable, text: str) -> None:
+        _checked(self._model.set, variable.name, text)
+
+    def enter_initialization(self, tolerance: float, time: float) -> None:
+        experiment = {"tolerance": tolerance, "start_time": time, "stop_time_defined": False}
         if self._is_fmi2:
             _checked(self._model.setup_experiment, **experiment)
             experiment = {}

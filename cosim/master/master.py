@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cosim.arrays import Floats, Integers, Mask
+from cosim.cohorts.cohort import Cohort
 from cosim.devices import delivery
 from cosim.devices.delivery import Delivery
 from cosim.devices.sensing import Sensing
@@ -23,6 +24,9 @@ from cosim.scenarios import events
 from cosim.scenarios.agenda import Agenda
 from cosim.scenarios.scenario import DAY_MIN, Scenario
 from cosim.vector_math import compiled, select
+
+if TYPE_CHECKING:
+    from cosim.devices.from_fmus import FmuDevices
 
 # Rows of `seen`: the amounts of an `Observation` in its order, then the readings of the step.
 ANNOUNCED, BASAL, BOLUS, LONG_ACTING, GLUCAGON, READINGS = range(6)
@@ -82,6 +86,7 @@ class Master:
         )
         for port in self._agenda.ports:
             self.engine.connect(port)
+        self._fmus = _open_fmus(world, cohort) if setup.fmu_devices else None
 
     def __enter__(self) -> Self:
         return self
@@ -91,6 +96,8 @@ class Master:
 
     def close(self) -> None:
         self.engine.close()
+        if self._fmus:
+            self._fmus.close()
 
     def reset(self, seed: int) -> Observation:
         """Start every slot's run."""
@@ -100,13 +107,16 @@ class Master:
 
     def restart(self, which: Mask, seeds: Integers, episodes: Integers) -> None:
         """Start the chosen slots afresh. Each episode of a seed has its own meals and noise."""
-        keys = _run_keys(self._name_keys, self._repeats, seeds, episodes)
+        keys = run_keys(self._name_keys, self._repeats, seeds, episodes)
         self.engine.reset(which)
         self._agenda.reset(which, keys)
         self._delivery.reset(which)
         self._sensing.reset(which, keys)
         self.minute[which], self.failed[which], self.active[which] = 0, 0, True
-        self._sensing.read(self.minute, self.engine.glucose_mg_dl, self._faults)
+        sensed = self.engine.glucose_mg_dl
+        if self._fmus:
+            sensed = self._fmus.reset(which, keys, sensed)
+        self._sensing.read(self.minute, sensed, self._faults)
         self.seen[:, which] = 0
         self.seen[ANNOUNCED, which] = self._agenda.levels[events.ANNOUNCED, which]
         self.seen[READINGS:, which] = self._sensing.reading_mg_dl[which]
@@ -132,16 +142,21 @@ class Master:
             self._admit(flags)
 
         glucose, reading = self.engine.glucose_mg_dl, self._sensing.reading_mg_dl
-        levels, seen = self._agenda.levels, self.seen
+        levels, seen, fmus = self._agenda.levels, self.seen, self._fmus
         for index, sample in enumerate(self._sample_list):
             if index == 1:
                 request[delivery.BOLUS :] = 0
             _open_sample(glucose, reading, active, sample)
             self._delivery.deliver(request, active, self._faults, inputs, sample)
+            if fmus:
+                fmus.deliver(active, self._faults, inputs, sample)
             self._agenda.play(minute, active, inputs, sample)
+            if fmus:
+                fmus.serve(active, inputs, sample, levels)
             self.engine.advance(inputs, active)
+            sensed = fmus.sense(glucose, inputs.shape[1], active) if fmus else glucose
             _move_clocks(glucose, inputs.shape[1], minute, active, self.failed)
-            self._sensing.read(minute, glucose, self._faults)
+            self._sensing.read(minute, sensed, self._faults)
             _close_sample(index, sample, levels, reading, active, seen)
 
     def observe(self) -> Observation:
@@ -184,8 +199,14 @@ class Master:
                 self._allowed_doses |= 1 << kind
 
 
+def _open_fmus(world: World, cohort: Cohort) -> "FmuDevices":
+    from cosim.devices.from_fmus import FmuDevices
+
+    return FmuDevices(world.setup.fmu_devices, cohort, world.scenario.start)
+
+
 @compiled
-def _run_keys(names: Keys, repeats: Integers, seeds: Integers, episodes: Integers) -> Keys:
+def run_keys(names: Keys, repeats: Integers, seeds: Integers, episodes: Integers) -> Keys:
     keys = names.copy()
     for slot in range(len(keys)):
         keys[slot] = branch(branch(branch(names[slot], seeds[slot]), repeats[slot]), episodes[slot])

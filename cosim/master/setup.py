@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import Field, InstanceOf, PlainSerializer, field_validator
+from pydantic import Field, InstanceOf, PlainSerializer, field_validator, model_validator
 
 from cosim.cohorts.cohort import Cohort
-from cosim.devices.catalog import Pen, Pump, Sensor
+from cosim.devices.catalog import FromFmu, MealSource, Pen, Pump, Sensor
 from cosim.engines.choice import choose_engine
 from cosim.errors import InputError, suggest
 from cosim.files.settings import Settings, validate
@@ -29,6 +29,7 @@ class Setup(Settings):
     cohort: str | _CohortObject | None = None  # By default, the model's own.
     parameters: dict[str, float] = {}  # Set on every patient.
     scenario: str | Scenario = "random-meals"
+    meals: MealSource | None = None  # Eaten on top of the scenario, which is then "fasting".
     engine: str = "auto"
     sensor: Sensor = Field("dexcom-g6", validate_default=True)
     therapy: Literal["pump", "pens"] | None = None  # By default a pump.
@@ -38,6 +39,12 @@ class Setup(Settings):
     days: float | None = Field(None, gt=0, le=MOST_DAYS)  # By default the scenario's, or 1.
     step_min: int | None = Field(None, ge=1, le=DAY_MIN)  # By default the sensor's interval.
     seed: Seed = 0
+
+    @model_validator(mode="before")
+    @classmethod
+    def _no_meals_twice(cls, data: Any) -> Any:
+        has_source = isinstance(data, dict) and data.get("meals")
+        return {"scenario": "fasting", **data} if has_source else data
 
     @field_validator("model", "cohort", "scenario", mode="before")
     @classmethod
@@ -49,6 +56,13 @@ class Setup(Settings):
     def _table_as_scenario(cls, value: Any) -> Any:
         return load_scenario(value) if isinstance(value, dict) else value
 
+    @property
+    def fmu_devices(self) -> dict[str, FromFmu]:
+        """The parts that FMUs play, by their keys here."""
+        pump = None if self.therapy == "pens" else self.pump
+        parts = {"sensor": self.sensor, "pump": pump, "meals": self.meals}
+        return {key: part for key, part in parts.items() if part and part.fmu}
+
     def resolve(self) -> "World":
         """Load everything that is named, and refuse a combination that cannot run."""
         from cosim.cohorts.catalog import load_cohort
@@ -57,6 +71,10 @@ class Setup(Settings):
         scenario = load_scenario(self.scenario)
         model = load_model(self.model, self.ports)
         check_fit(model, scenario)
+        for device in self.fmu_devices.values():
+            from cosim.devices.roles import cast_device
+
+            cast_device(device)
         engine, why_not_lockstep = choose_engine(self.engine, model)
         if isinstance(self.cohort, Cohort):
             cohort = with_parameters(self.cohort, self.parameters)

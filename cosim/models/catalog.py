@@ -45,7 +45,7 @@ def equations_path(name: str) -> Path:
 def load_model(
     name_or_path: str | Path, ports: Path | None = None, *, class_name: str | None = None
 ) -> Model:
-    """Return a built-in model, the user's Modelica (`file.mo` or `file.mo:Class`) or an FMU.
+    """Return a built-in model, the user's Modelica (`file.mo` or `file.mo:Class`), an FMU or SSP.
 
     A built-in model needs no compiler. A Modelica file is translated when it has changed. In both
     cases the FMU is built only when `model.binary.ensure()` asks for it. `ports` is the port map
@@ -56,6 +56,10 @@ def load_model(
         from cosim.fmu.foreign import load_foreign_model
 
         return load_foreign_model(Path(text).expanduser(), ports)
+    if text.lower().endswith((".ssp", ".ssd")):
+        from cosim.systems.model import load_system_model
+
+        return load_system_model(Path(text).expanduser(), ports)
     if ports is not None:
         raise InputError(f"A port map is for an .fmu file, which '{text}' is not. Leave it out.")
     found = find_modelica(text, class_name)
@@ -81,7 +85,7 @@ def find_modelica(name_or_path: str, class_name: str | None = None) -> FoundClas
         return find_class(path, class_name)
     raise InputError(
         f"Unknown model '{name_or_path}'. {suggest(name_or_path, BUILT_IN)} "
-        "A path to a .mo or .fmu file works too."
+        "A path to a .mo, .fmu or .ssp file works too."
     )
 
 

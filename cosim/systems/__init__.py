@@ -1,0 +1,1 @@
+"""Wired sets of FMUs: read from SSP, stepped together, and written back."""

@@ -1,0 +1,126 @@
+"""Copies of one system, a slot each."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+
+import numpy as np
+
+from cosim.arrays import Floats, Mask, PerPatient
+from cosim.errors import SimulationError
+from cosim.fmu.calls import Selection
+from cosim.fmu.library import Library
+from cosim.systems.plan import Plan
+from cosim.systems.stepper import Layout, Stepper
+from cosim.systems.structure import Connector, Inlet, Pin, transformed
+
+
+class FleetError(SimulationError):
+    """One slot's system failed."""
+
+    def __init__(self, message: str, slot: int) -> None:
+        super().__init__(message, slot)
+        self.slot = slot
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+def libraries_of(plan: Plan) -> dict[str, Library]:
+    """Return each component's library. Components of one FMU share it."""
+    shared: dict[tuple[str, str], Library] = {}
+    libraries = {}
+    for name in plan.ticks:
+        fmu, interface = plan.system.components[name].fmu, plan.interfaces[name]
+        key = fmu.digest, interface
+        libraries[name] = shared[key] = shared.get(key) or Library(fmu, interface, plan.runner)
+    return libraries
+
+
+class Fleet:
+    """Arrays end in the axes (inlet or connector, slot). `labels` name the slots in errors."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        inlets: Sequence[Inlet],
+        connectors: Sequence[Connector],
+        labels: Sequence[str],
+    ) -> None:
+        watched = [each.source for each in connectors if isinstance(each.source, Pin)]
+        self._plan, self._layout = plan, Layout(plan, inlets, watched)
+        self._connectors, self._labels, self._slot = connectors, labels, 0
+        libraries = libraries_of(plan)
+        self._libraries = list(dict.fromkeys(libraries.values()))
+        self._steppers = [
+            Stepper(self._layout, {name: each.instantiate() for name, each in libraries.items()})
+            for _ in labels
+        ]
+        self._pools = [pool for each in self._libraries if labels and (pool := each.memory_pool())]
+
+    def start(self, which: Mask, values: Mapping[Pin, PerPatient]) -> Floats:
+        """Initialise the chosen slots, and return every slot's connectors."""
+        with self._calling():
+            for self._slot in np.flatnonzero(which).tolist():
+                own = {pin: float(column[self._slot]) for pin, column in values.items()}
+                self._steppers[self._slot].start(own)
+        return self._observed(np.array([[each.values for each in self._steppers]]))[0]
+
+    def advance(self, inputs: Floats, ticks: int, active: Mask) -> Floats:
+        """Hold each row of `inputs` for `ticks` ticks, and return the connectors after each."""
+        n_inlets, rows = inputs.shape[1], []
+        with self._calling(), self._dropping_garbage():
+            for self._slot, periods in enumerate(inputs.transpose(2, 0, 1).tolist()):
+                stepper, is_active = self._steppers[self._slot], active[self._slot]
+                for held in periods:
+                    if is_active:
+                        stepper.values[:n_inlets] = held
+                        stepper.advance(ticks)
+                    rows += stepper.values
+        values = np.array(rows).reshape(len(active), len(inputs), -1)
+        return self._observed(values.swapaxes(0, 1))
+
+    def record(self, n_rows: int, ticks: int) -> Floats:
+        """Let the first slot run by itself, and return its connectors every `ticks` ticks."""
+        with self._calling(), self._dropping_garbage():
+            rows = self._steppers[0].advance(n_rows * ticks, every=ticks)
+        return self._observed(np.array(rows).reshape(n_rows, 1, -1))[:, :, 0]
+
+    def read(self, pin: Pin, which: Mask) -> PerPatient:
+        selection, values = (
+            Selection([self._plan.system.variable(pin)]),
+            np.full(len(which), np.nan),
+        )
+        with self._calling():
+            for self._slot in np.flatnonzero(which).tolist():
+                instance = self._steppers[self._slot].instances[pin.component]
+                (values[self._slot],) = instance.get(selection)
+        return values
+
+    def close(self) -> None:
+        for library in self._libraries:
+            library.close()
+
+    def _observed(self, values: Floats) -> Floats:
+        """Turn (row, slot, place) into (row, connector, slot)."""
+        observed = np.empty((len(values), len(self._connectors), values.shape[1]))
+        for index, (source, transform, _) in enumerate(self._connectors):
+            raw = values[:, :, self._layout.places[source]] if isinstance(source, Pin) else source
+            observed[:, index] = transformed(raw, transform)
+        return observed
+
+    @contextmanager
+    def _calling(self) -> Iterator[None]:
+        try:
+            with ExitStack() as stack:
+                for library in self._libraries:
+                    stack.enter_context(library)
+                yield
+        except SimulationError as error:
+            raise FleetError(f"{self._labels[self._slot]}: {error}", self._slot) from None
+
+    @contextmanager
+    def _dropping_garbage(self) -> Iterator[None]:
+        marks = [pool.mark() for pool in self._pools]
+        yield
+        for pool, mark in zip(self._pools, marks, strict=True):
+            pool.drop_since(mark)

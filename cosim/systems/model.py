@@ -1,0 +1,80 @@
+"""Makes a patient model of a wired system whose insulin and carbohydrate inputs are open."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from cosim.errors import InputError
+from cosim.fmu.foreign import PATIENT_SOCKETS, REQUIRED_PORTS, parameters_of
+from cosim.fmu.library import Runner
+from cosim.models.model import Model, Port
+from cosim.systems.plan import Plan, Stepping, make_plan
+from cosim.systems.ports import Face, Wiring
+from cosim.systems.ssd import read_system
+from cosim.systems.structure import Pin, System
+
+MINUTE_S = 60.0
+
+
+@dataclass(frozen=True)
+class WiredSystem:
+    """Stands where another model has its FMU."""
+
+    system: System
+    wiring: Wiring
+    pins: Mapping[str, Pin]
+
+    def existing(self) -> Path:
+        return self.system.path
+
+    def ensure(self) -> Path:
+        return self.system.path
+
+    def plan(self, runner: Runner) -> Plan:
+        return make_plan(self.system, Stepping(engine=runner), MINUTE_S, MINUTE_S)
+
+
+def load_system_model(path: Path, ports: Path | None = None) -> Model:
+    """Return the system as a patient. `ports` maps connectors that lack the standard names."""
+    face = Face(system := read_system(path))
+    wiring = face.wire(ports, PATIENT_SOCKETS, REQUIRED_PORTS)
+    outlets = {"interstitialGlucose": wiring.outlets["plasmaGlucose"], **wiring.outlets}
+    wired = WiredSystem(system, replace(wiring, outlets=outlets), face.pins)
+    _check_doses_arrive(wired.plan("fmpy"), wired.wiring)
+
+    declared = {name: parameters_of(each.fmu) for name, each in system.components.items()}
+    parameters = {}
+    for name, (component, variable) in face.with_causality("parameter").items():
+        about, bound = declared[component][variable], system.components[component].values
+        parameters[name] = replace(about, default=float(bound.get(variable, about.default)))
+    parts = [
+        (name, each.fmu.digest, each.values, each.interface, each.step_s, each.time_unit_s)
+        for name, each in system.components.items()
+    ]
+    meaning = (parts, system.links, system.start_s, system.step_s, wired.wiring)
+    return Model(
+        name=str(path),
+        digest=hashlib.sha256(repr(meaning).encode()).hexdigest()[:16],
+        ports={port: Port(port) for port in (*wiring.inlets, *outlets)},
+        parameters=parameters,
+        binary=wired,
+        trusted=False,
+    )
+
+
+def _check_doses_arrive(plan: Plan, wiring: Wiring) -> None:
+    """A bolus is a rate that lasts a minute. A longer step would miss it, or multiply it."""
+    sources = [outlet.source for outlet in wiring.outlets.values()]
+    ends = {source.component for source in sources if isinstance(source, Pin)}
+    reached = list({pin.component for inlet in wiring.inlets.values() for pin, _ in inlet.targets})
+    for name in reached:
+        step_s = plan.ticks[name] * plan.tick_s
+        if round(MINUTE_S / plan.tick_s) % plan.ticks[name]:
+            raise InputError(
+                f"{plan.system.path}: doses pass through '{name}' minute by minute, but its step "
+                f"is {step_s:g} s. Give it a step that divides 60 s."
+            )
+        if name not in ends:
+            fed = {k.target.component for k in plan.system.links if k.source.component == name}
+            reached += fed - set(reached)

@@ -1,0 +1,78 @@
+"""Writes a system as an SSP 1.0 package, in the plain form that most importers read."""
+
+import zipfile
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, StrictUndefined
+
+from cosim.errors import InputError
+from cosim.files.atomic import atomic_path
+from cosim.systems.documents import MAIN
+from cosim.systems.structure import Link, Pin, System, transformed
+
+_TEMPLATE = Path(__file__).with_name(f"{MAIN}.jinja")
+_IMPLEMENTATIONS = {"co-simulation": "CoSimulation", "model-exchange": "ModelExchange"}
+
+
+def write_package(system: System, out: Path, notes: str = "") -> None:
+    """Write the components, their values and the links, replacing any file at `out`."""
+    shown = {pin: None for link in system.links for pin in link[:2]}
+    shown |= {c.source: None for c in system.connectors.values() if isinstance(c.source, Pin)}
+    components = [
+        {
+            "name": name,
+            "implementation": _IMPLEMENTATIONS.get(each.interface or "", "any"),
+            "connectors": [
+                (pin.variable, system.variable(pin).causality, _type(system, pin))
+                for pin in shown
+                if pin.component == name
+            ],
+            "bound": [_bound(system, Pin(name, key), v) for key, v in each.values.items()],
+            "step_s": each.step_s,
+            "time_unit": {60.0: "min", 3600.0: "h", 86400.0: "d", 1e-3: "ms"}.get(each.time_unit_s),
+        }
+        for name, each in system.components.items()
+    ]
+    environment = Environment(
+        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    text = environment.from_string(_TEMPLATE.read_text(encoding="utf-8")).render(
+        system=system,
+        name=out.stem,
+        components=components,
+        links=[_connection(system, link) for link in system.links],
+    )
+    with (
+        atomic_path(out) as partial,
+        zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED) as archive,
+    ):
+        archive.writestr(MAIN, text)
+        for name, component in system.components.items():
+            archive.write(component.fmu.path, f"resources/{name}.fmu", zipfile.ZIP_STORED)
+        if notes:
+            archive.writestr("documentation/notes.txt", notes)
+
+
+def _type(system: System, pin: Pin) -> str:
+    variable = system.variable(pin)
+    return "Real" if variable.is_real else "Boolean" if variable.type == "Boolean" else "Integer"
+
+
+def _bound(system: System, pin: Pin, value: float | str) -> tuple[str, str, object]:
+    if isinstance(value, str):
+        return pin.variable, "String", value
+    kind = _type(system, pin)
+    spelt = {"Real": float(value), "Integer": round(value), "Boolean": str(bool(value)).lower()}
+    return pin.variable, kind, spelt[kind]
+
+
+def _connection(system: System, link: Link) -> dict[str, Any]:
+    """A change of unit is spelt out as a factor, since few importers convert units."""
+    if any(stage.table for stage in link.transform):
+        raise InputError(f"The mapping on the way to {link.target} cannot be exported.")
+    slopes = tuple(stage._replace(offset=0.0) for stage in link.transform)
+    factor, offset = transformed(1.0, slopes), transformed(0.0, link.transform)
+    is_one_unit = system.variable(link.source).unit == system.variable(link.target).unit
+    line = None if (factor, offset) == (1, 0) else (float(factor), float(offset))
+    return {"source": link.source, "target": link.target, "line": line, "as_is": not is_one_unit}

@@ -1,0 +1,123 @@
+"""How a system is to be stepped: the tick, each component's step and interface, and the order."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Literal
+
+from pydantic import Field, PositiveFloat, field_validator
+
+from cosim.errors import InputError, suggest
+from cosim.files.settings import Settings
+from cosim.fmu.description import Interface
+from cosim.fmu.library import Runner, check_runnable, choose_interface
+from cosim.systems.graph import algebraic_loops, loop_text, stepping_order
+from cosim.systems.structure import Component, Link, Method, System
+
+_SHORTEST_STEP_S = 1e-9
+_MOST_TICKS_A_STEP = 1000  # Of the fastest component.
+
+
+class Stepping(Settings):
+    """What is left out comes from the system's file."""
+
+    step_s: PositiveFloat | None = None  # Of the components that have none of their own.
+    steps_s: dict[str, PositiveFloat] = Field(default_factory=dict)  # By component.
+    method: Method | None = None
+    loops: Literal["solve", "delay"] = "solve"
+    engine: Runner = "fmpy"
+
+    @field_validator("method", "loops", "engine", mode="before")
+    @classmethod
+    def _as_spelt_here(cls, name: object) -> object:
+        return name.strip().lower().replace("_", "-") if isinstance(name, str) else name
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    system: System
+    tick_s: float  # Every communication point is a multiple of it.
+    ticks: Mapping[str, int]  # In each component's step, in the order of stepping.
+    interfaces: Mapping[str, Interface]
+    method: Method
+    loops: tuple[list[Link], ...]  # To be solved at each tick.
+    runner: Runner
+
+
+def make_plan(
+    system: System, stepping: Stepping, default_step_s: float, period_s: float | None = None
+) -> Plan:
+    """`period_s` is the time between a caller's inputs, which the tick then divides."""
+    for name in stepping.steps_s.keys() - system.components.keys():
+        remedy = suggest(name, system.components)
+        raise InputError(f"{system.path} has no component '{name}'. {remedy}")
+    shared = _exact(system, stepping.step_s or system.step_s, default_step_s)
+    shared = _common(shared, _exact(system, period_s, shared))
+    steps = {
+        name: _exact(system, stepping.steps_s.get(name, _own_step_s(component)), shared)
+        for name, component in system.components.items()
+    }
+    loops = algebraic_loops(system) if stepping.loops == "solve" else []
+    interfaces = _interfaces(system, loops, stepping.engine)
+    tick = _common(*steps.values(), *([_exact(system, period_s, shared)] if period_s else []))
+    if min(steps.values()) > _MOST_TICKS_A_STEP * tick:
+        listed = ", ".join(f"{name} {float(step):g} s" for name, step in steps.items())
+        raise InputError(
+            f"{system.path}: the steps ({listed}) seldom meet. Make them multiples of the shortest."
+        )
+    steps |= {link.source.component: tick for loop in loops for link in loop}
+    return Plan(
+        system=system,
+        tick_s=float(tick),
+        ticks={name: int(steps[name] / tick) for name in stepping_order(system)},
+        interfaces=interfaces,
+        method=stepping.method or system.method,
+        loops=tuple(loops),
+        runner=stepping.engine,
+    )
+
+
+def _own_step_s(component: Component) -> float | None:
+    offer = component.fmu.offers.get("co-simulation")
+    if component.step_s is None and offer and not offer.variable_step and component.fmu.step:
+        return component.fmu.step * component.time_unit_s
+    return component.step_s
+
+
+def _exact(system: System, step_s: float | None, otherwise: float | Fraction) -> Fraction:
+    step = otherwise if step_s is None else step_s
+    if step < _SHORTEST_STEP_S:
+        raise InputError(f"{system.path}: a step of {float(step):g} s is too short. Give seconds.")
+    return Fraction(step).limit_denominator(round(1 / _SHORTEST_STEP_S))
+
+
+def _common(*steps: Fraction) -> Fraction:
+    numerator = math.gcd(*(step.numerator for step in steps))
+    return Fraction(numerator, math.lcm(*(step.denominator for step in steps)))
+
+
+def _interfaces(system: System, loops: list[list[Link]], runner: Runner) -> dict[str, Interface]:
+    interfaces = {
+        name: component.interface or choose_interface(component.fmu, runner)
+        for name, component in system.components.items()
+    }
+    for loop in loops:
+        for name in (link.source.component for link in loop):
+            component = system.components[name]
+            # Co-Simulation forbids reading an output after setting an input, short of a step.
+            if "model-exchange" not in component.fmu.offers or (
+                component.interface == "co-simulation"
+            ):
+                raise InputError(
+                    f"{system.path} has an algebraic loop: {loop_text(loop)}. It cannot be solved, "
+                    f"since '{name}' runs as Co-Simulation. Use Model Exchange for its FMUs, "
+                    "put a state in the loop, or accept a step's delay in it with --loops delay."
+                )
+            interfaces[name] = "model-exchange"
+    for name, interface in interfaces.items():
+        try:
+            check_runnable(system.components[name].fmu, interface, runner)
+        except InputError as error:
+            raise InputError(f"{system.path}: component '{name}': {error}") from None
+    return interfaces

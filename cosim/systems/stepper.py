@@ -1,0 +1,222 @@
+"""The master algorithm: one copy of a system, initialised consistently and moved tick by tick."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cosim.arrays import Floats
+from cosim.errors import SimulationError
+from cosim.fmu.calls import CallError, Selection
+from cosim.fmu.instance import Instance
+from cosim.fmu.worker import report_progress
+from cosim.systems.graph import loop_text
+from cosim.systems.plan import Plan
+from cosim.systems.structure import Inlet, Link, Pin, Transform, transformed
+
+MAY_BE_MISSING = "cgm"  # The one output whose NaN has a meaning.
+_FROZEN = ("parameter", "calculatedParameter", "structuralParameter")
+_LOOP_TOLERANCE = 1e-9
+
+Gather = Callable[[list[float]], Sequence[float]]
+
+
+class _Feed(NamedTuple):
+    selection: Selection
+    gather: Gather
+
+
+class Layout:
+    """Where each value lies in a stepper's list: the inlets, then each component's pins."""
+
+    def __init__(self, plan: Plan, inlets: Sequence[Inlet], watched: Sequence[Pin]) -> None:
+        self.plan, self.n_inlets = plan, len(inlets)
+        system = plan.system
+        read: dict[str, dict[Pin, None]] = {name: {} for name in plan.ticks}
+        for pin in (*(link.source for link in system.links), *watched):
+            read[pin.component][pin] = None
+        self.places: dict[Pin, int] = {}
+        self.outputs = {name: self._place(pins, frozen=False) for name, pins in read.items()}
+        self.constants = {name: self._place(pins, frozen=True) for name, pins in read.items()}
+
+        wires: dict[str, dict[Pin, tuple[int, Transform]]] = {name: {} for name in plan.ticks}
+        for source, target, transform in system.links:
+            wires[target.component][target] = self.places[source], transform
+        self.inner_feeds = {name: self._feed(into) for name, into in wires.items()}
+        for place, inlet in enumerate(inlets):
+            for target, transform in inlet.targets:
+                wires[target.component][target] = place, transform
+        self.feeds = {
+            name: self._feed({p: w for p, w in into.items() if not self._is_frozen(p)})
+            for name, into in wires.items()
+        }
+
+    def _is_frozen(self, pin: Pin) -> bool:
+        return self.plan.system.variable(pin).causality in _FROZEN
+
+    def _place(self, pins: Mapping[Pin, None], *, frozen: bool) -> tuple[Selection, slice]:
+        chosen = [pin for pin in pins if self._is_frozen(pin) == frozen]
+        first = self.n_inlets + len(self.places)
+        self.places |= {pin: first + index for index, pin in enumerate(chosen)}
+        return Selection(map(self.plan.system.variable, chosen)), slice(first, first + len(chosen))
+
+    def _feed(self, wires: Mapping[Pin, tuple[int, Transform]]) -> _Feed:
+        selection, ways = Selection(map(self.plan.system.variable, wires)), list(wires.values())
+        places = [place for place, _ in ways]
+        if any(transform for _, transform in ways):
+            return _Feed(selection, lambda v: [float(transformed(v[i], way)) for i, way in ways])
+        if len(places) > 1:
+            return _Feed(selection, itemgetter(*places))
+        return _Feed(selection, itemgetter(slice(places[0], places[0] + 1) if places else slice(0)))
+
+
+class Stepper:
+    """`values` holds, as `layout` places them, the values at the present communication point."""
+
+    def __init__(self, layout: Layout, instances: Mapping[str, Instance]) -> None:
+        self._layout, self._plan, self.instances = layout, layout.plan, instances
+        self.values = [0.0] * (layout.n_inlets + len(layout.places))
+        self.tick = 0
+        self._latched: dict[str, Sequence[float]] = {}
+        self._busy = ""  # The component to blame.
+        self._members = [self._member(name, ticks) for name, ticks in self._plan.ticks.items()]
+
+    def _member(self, name: str, ticks: int) -> tuple[Any, ...]:
+        """A plain tuple, which unpacks fastest."""
+        layout, system, instance = self._layout, self._plan.system, self.instances[name]
+        (inputs, gather), (outputs, span) = layout.feeds[name], layout.outputs[name]
+        unit_s = system.components[name].time_unit_s
+        clock = system.start_s / unit_s, self._plan.tick_s / unit_s, ticks
+        writing = instance.set if inputs.variables else None, inputs, gather
+        reading = instance.get if outputs.variables else None, outputs, span
+        return name, *writing, instance.step, *clock, *reading
+
+    @property
+    def time_s(self) -> float:
+        return self._plan.system.start_s + self.tick * self._plan.tick_s
+
+    def start(self, values: Mapping[Pin, float]) -> None:
+        """Initialise afresh, with `values` on top of the system's own."""
+        system, self.tick = self._plan.system, 0
+        try:
+            for name, instance in self.instances.items():
+                report_progress()
+                self._busy, component = name, system.components[name]
+                own = {pin.variable: v for pin, v in values.items() if pin.component == name}
+                instance.start({**component.values, **own}, system.start_s / component.time_unit_s)
+            self._make_consistent()
+            for name, instance in self.instances.items():
+                self._busy = name
+                instance.finish_start()
+            for name in self.instances:
+                self._read(name)
+        except CallError as error:
+            raise self._blame(error, self._busy, "could not start") from None
+        self._check_finite()
+
+    def _make_consistent(self) -> None:
+        """Pass values along until none changes, and solve for those that keep changing."""
+        links = list(self._plan.system.links)
+        for name in self.instances if links else ():
+            self._read(name)
+        for loop in self._plan.loops:  # Passing values round a loop may overflow.
+            self._solve(loop, self._layout.inner_feeds)
+        for _ in range(len(links) + 1 if links else 0):
+            before = self.values.copy()
+            for name, (inputs, gather) in self._layout.inner_feeds.items():
+                if inputs.variables:
+                    self._busy = name
+                    self.instances[name].set(inputs, gather(self.values))
+                    self._read(name)
+            for loop in self._plan.loops:
+                self._solve(loop, self._layout.inner_feeds)
+            is_settled = np.isclose(self.values, before, rtol=1e-13, atol=0, equal_nan=True)
+            unsettled = [k for k in links if not is_settled[self._layout.places[k.source]]]
+            if not unsettled:
+                return
+        if links:
+            self._solve(unsettled, self._layout.inner_feeds)
+
+    def _read(self, name: str) -> None:
+        report_progress()
+        self._busy = name
+        for selection, span in (self._layout.outputs[name], self._layout.constants[name]):
+            if selection.variables:
+                self.values[span] = self.instances[name].get(selection)
+
+    def advance(self, n_ticks: int, every: int = 0) -> list[float]:
+        """Move on, and return `values` after every so many ticks, end to end."""
+        values, latched, loops = self.values, self._latched, self._plan.loops
+        is_jacobi, name = self._plan.method == "jacobi", ""
+        recorded: list[float] = []
+        try:
+            for tick in range(self.tick, self.tick + n_ticks):
+                seen = values.copy() if is_jacobi else values
+                for member in self._members:
+                    name, put, inputs, gather, step, start, size, ticks, get, outputs, span = member
+                    if ticks == 1:
+                        if put:
+                            put(inputs, gather(seen))
+                        step(start + tick * size, size)
+                    else:  # A long step is taken when it ends, so that no output comes early.
+                        if tick % ticks == 0 or not is_jacobi:
+                            latched[name] = gather(seen)
+                        if (tick + 1) % ticks:
+                            continue
+                        if put:
+                            put(inputs, latched[name])
+                        step(start + (tick + 1 - ticks) * size, ticks * size)
+                    if get:
+                        values[span] = get(outputs)
+                self.tick = tick + 1
+                for loop in loops:
+                    name = ""
+                    self._solve(loop, self._layout.feeds)
+                if not math.isfinite(sum(values)):
+                    self._check_finite()
+                if every and self.tick % every == 0:
+                    recorded += values
+                report_progress()
+        except CallError as error:
+            raise self._blame(error, name or self._busy, "stopped") from None
+        return recorded
+
+    def _solve(self, loop: Sequence[Link], feeds: Mapping[str, _Feed]) -> None:
+        """Find the outputs that, fed back to the loop's inputs, come out again unchanged."""
+        from scipy.optimize import root
+
+        values = self.values
+        places = list(dict.fromkeys(self._layout.places[link.source] for link in loop))
+        names = list(dict.fromkeys(pin.component for link in loop for pin in link[:2]))
+
+        def residual(guess: Floats) -> Floats:
+            for place, value in zip(places, guess.tolist(), strict=True):
+                values[place] = value
+            for name in names:
+                self._busy, (inputs, gather) = name, feeds[name]
+                self.instances[name].set(inputs, gather(values))
+            for name in names:
+                self._read(name)
+            return np.array([values[place] for place in places]) - guess
+
+        guess = np.nan_to_num([values[place] for place in places])
+        for attempt in (guess, np.ones(len(places))):  # Tiny values give no usable slope.
+            found = root(residual, attempt, tol=1e-12).x
+            if np.abs(residual(found)).max() <= _LOOP_TOLERANCE * max(np.abs(found).max(), 1e-6):
+                return
+        raise SimulationError(
+            f"at {self.time_s:g} s, no values satisfy the algebraic loop {loop_text(list(loop))}. "
+            "Check its gains and signs, or put a state in it."
+        )
+
+    def _check_finite(self) -> None:
+        for pin, place in self._layout.places.items():
+            value = self.values[place]
+            if math.isinf(value) or (math.isnan(value) and pin.variable != MAY_BE_MISSING):
+                raise SimulationError(f"{pin} is {value} at {self.time_s:g} s.")
+
+    def _blame(self, error: CallError, name: str, event: str) -> CallError:
+        error.args = (f"'{name}' {event} at {self.time_s:g} s: {error}",)
+        return error

@@ -1,0 +1,128 @@
+"""The Python side of an exported FMU. PythonFMU's binary forwards each FMI call to it."""
+
+import ctypes
+import re
+import sys
+import weakref
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+from xml.etree.ElementTree import Element, SubElement
+
+from pythonfmu import DefaultExperiment, Fmi2Causality, Fmi2Slave, Fmi2Variability, Real
+
+from pycontrol.export.interface import (
+    DOSES,
+    INPUTS,
+    MANIFEST,
+    PARAMETERS,
+    RATES,
+    Manifest,
+    parse_manifest,
+)
+from pycontrol.export.therapy import Therapy
+from pycontrol.plugins.registry import load_controller
+from pycontrol.protocol import Controller
+
+_OUTPUTS = DOSES | RATES
+_VARIABLES = PARAMETERS | INPUTS | _OUTPUTS
+_NAMES = list(_VARIABLES)  # By value reference.
+
+
+def survive_instantiation(module_globals: dict[str, Any]) -> None:
+    """Undo two things that PythonFMU 0.7 does for each instance, as it runs the FMU's script.
+
+    It drops a reference to the script's globals that it never took, which soon frees them, and it
+    puts the resources on `sys.path` once more.
+    """
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(module_globals))
+    sys.path[:] = dict.fromkeys(sys.path)
+
+
+@lru_cache(maxsize=16)
+def _manifest(path: Path) -> Manifest:
+    return parse_manifest(path.read_text(encoding="utf-8"), path)
+
+
+@lru_cache(maxsize=16)
+def _controller(path: Path) -> Controller[Any]:
+    """Instances share it, as a cohort does: a controller keeps no memory of its own."""
+    manifest = _manifest(path)
+    files = {key: str(path.parent / str(manifest.options[key])) for key in manifest.file_options}
+    return load_controller(manifest.use, manifest.options | files, path.parent)
+
+
+class ControllerSlave(Fmi2Slave):  # type: ignore[misc]
+    def __init__(self, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self._path = Path(self.resources, MANIFEST)
+        self._manifest = _manifest(self._path)
+        self._values = {name: float(about.start) for name, about in _VARIABLES.items()}
+        self._values["decisionInterval"] = float(self._manifest.step_min or 5)
+        self._start_s = 0.0
+        self._therapy: Therapy | None = None
+
+    def setup_experiment(self, start_time: float, *_: float | None) -> None:
+        self._start_s = start_time
+
+    def exit_initialization_mode(self) -> None:
+        self._rest()
+        controller = _controller(self._path)
+        self._therapy = Therapy(controller, self._manifest.name, self._values, self._start_s)
+        self._finish = weakref.finalize(self, self._therapy.close)  # A reset does not terminate.
+
+    def do_step(self, current_time: float, step_size: float) -> bool:
+        assert self._therapy, "fmi2DoStep was called before fmi2ExitInitializationMode."
+        self._values |= self._therapy.step(current_time, step_size, self._values)
+        return True
+
+    def terminate(self) -> None:
+        if self._therapy:
+            self._finish()
+
+    def set_real(self, references: list[int], values: list[float]) -> None:
+        self._values.update(zip(map(_NAMES.__getitem__, references), values, strict=True))
+
+    def get_real(self, references: list[int]) -> list[float]:
+        if self._therapy is None:
+            self._rest()
+        return [self._values[_NAMES[reference]] for reference in references]
+
+    def _rest(self) -> None:
+        """Until the first decision, a pump runs at the usual rate."""
+        basal_u_h = 0.0 if self._manifest.therapy == "pens" else self._values["basalRate"]
+        self._values |= {"basal": basal_u_h, "insulin": basal_u_h / 60}
+
+    def to_xml(self, *arguments: Any) -> Element:
+        self.modelName = "glucofmu_" + re.sub(r"\W+", "_", self._manifest.name, flags=re.ASCII)[:40]
+        self.guid = type(self).__module__
+        self.description = f"The controller {self._manifest.name}. For research, not for treatment."
+        self.version = self._manifest.glucofmu
+        self.default_experiment = DefaultExperiment(0, 86400, 60 * self._values["decisionInterval"])
+        for names, causality, variability in (
+            (PARAMETERS, Fmi2Causality.parameter, Fmi2Variability.fixed),
+            (INPUTS, Fmi2Causality.input, Fmi2Variability.discrete),
+            (_OUTPUTS, Fmi2Causality.output, Fmi2Variability.discrete),
+        ):
+            for name, about in names.items():
+                kinds = {"causality": causality, "variability": variability}
+                self.register_variable(Real(name, description=about.description, **kinds))
+        return _completed(super().to_xml(*arguments))
+
+
+def _completed(root: Element) -> Element:
+    """Add what PythonFMU leaves out: units, dependencies and the initial unknowns."""
+    units = Element("UnitDefinitions")
+    for unit in dict.fromkeys(about.unit for about in _VARIABLES.values()):
+        SubElement(units, "Unit", name=unit)
+    root.insert(1, units)
+    for real, about in zip(root.iter("Real"), _VARIABLES.values(), strict=True):
+        real.set("unit", about.unit)
+    (structure,) = root.iter("ModelStructure")
+    outputs, initial = list(structure.iter("Unknown")), SubElement(structure, "InitialUnknowns")
+    for output in outputs:
+        output.set("dependencies", "")  # Outputs change only within a step.
+        SubElement(
+            initial, "Unknown", output.attrib, dependencies=str(_NAMES.index("basalRate") + 1)
+        )
+    return root

@@ -1,0 +1,78 @@
+"""Finds the files that a controller is made of, so that an FMU can carry them."""
+
+import re
+import sys
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from os.path import isfile
+from pathlib import Path
+from typing import Any
+
+from cosim.errors import InputError
+from pycontrol.plugins.faults import is_users_file
+from pycontrol.plugins.spec import split_spec
+
+LIMIT_MB = 1000
+
+
+@dataclass(frozen=True)
+class Sources:
+    use: str  # With its paths starting among `files`.
+    options: dict[str, Any]
+    file_options: tuple[str, ...]
+    files: dict[str, Path]  # By their place in the FMU.
+
+
+def gather_sources(
+    spec: str, options: Mapping[str, Any], folder: Path, more: Iterable[Path]
+) -> Sources:
+    """The controller must be loaded already, so that the modules that it imports are known."""
+    target, inline = split_spec(spec)
+    files: dict[str, Path] = {}
+
+    def take(path: Path, place: str | None = None) -> str:
+        if not files.setdefault(place := place or path.name, path).samefile(path):
+            raise InputError(f"{path} and {files[place]} have one name. Rename either.")
+        return place
+
+    def moved(text: str) -> str:
+        path = folder / Path(text).expanduser()
+        if text and isfile(path):  # noqa: PTH113, which would raise on a long text.
+            return take(path)
+        for separator in (r"(:(?![\\/]{1}\S*\\))", r"(\s+)"):  # A drive's colon separates nothing.
+            if len(parts := re.split(separator, text)) > 1:
+                return "".join(part if i % 2 else moved(part) for i, part in enumerate(parts))
+        return text
+
+    use, options = moved(target), {**options, **inline}
+    paths = {
+        key: take(folder / Path(value).expanduser())
+        for key, value in options.items()
+        if isinstance(value, str | Path) and isfile(folder / Path(value).expanduser())  # noqa: PTH113
+    }
+    roots = {path.resolve().parent for path in files.values() if path.suffix == ".py"}
+    for place, path in _own_modules(target, roots).items():
+        take(path, place)
+    for path in more:
+        if not path.exists():
+            raise InputError(f"--with names {path}, which does not exist.")
+        for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
+            if file.is_file():
+                take(file, file.absolute().relative_to(path.absolute().parent).as_posix())
+    if sum(path.stat().st_size for path in files.values()) > LIMIT_MB * 1e6:
+        raise InputError(f"The controller's files are over the limit of {LIMIT_MB:,} MB.")
+    return Sources(use, options | paths, tuple(paths), files)
+
+
+def _own_modules(target: str, roots: set[Path]) -> dict[str, Path]:
+    """Return the loaded modules that lie beside the user's file, or beside their named module."""
+    found: dict[str, tuple[Path, Path]] = {}
+    for name, module in sys.modules.copy().items():
+        file = getattr(module, "__dict__", {}).get("__file__")
+        if file and file.endswith(".py") and is_users_file(file) and isfile(file):  # noqa: PTH113
+            path = Path(file).resolve()
+            parts = [*name.split("."), *["__init__"] * (path.stem == "__init__")]
+            if list(path.with_suffix("").parts[-len(parts) :]) == parts:
+                found[name] = path.parents[len(parts) - 1], path
+    roots = roots | {found[part][0] for part in target.split(":") if part in found}
+    return {p.relative_to(root).as_posix(): p for root, p in found.values() if root in roots}

@@ -1,0 +1,171 @@
+"""Makes an SSP package of one closed loop of a study: a patient, devices, a controller, meals."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+
+from cosim.cohorts.cohort import Cohort
+from cosim.devices.from_fmus import seeds_for
+from cosim.devices.roles import cast_device
+from cosim.errors import InputError, suggest
+from cosim.files.atomic import refuse_existing
+from cosim.fmu.port_map import Socket
+from cosim.master.master import run_keys
+from cosim.master.setup import World, with_parameters
+from cosim.randomness import text_keys
+from cosim.systems.assembly import Assembly
+from cosim.systems.package import write_package
+from cosim.systems.plan import Stepping, make_plan
+from cosim.systems.role import Casting, Role, cast
+from pycontrol.export.controller import Export, export_controller
+from pycontrol.export.interface import PROFILE
+from pycontrol.export.parts import cast_patient, cast_pump, cast_sensor
+from pycontrol.export.schedule import UNITS, schedule_fmu
+from pycontrol.plugins.fmu import FmuController
+from pycontrol.plugins.registry import load_controller
+from pycontrol.trials.arm import Arm, make_arm
+from pycontrol.trials.study import ControllerChoice, Study, load_study
+
+STEP_S = 60.0
+_SCENARIO = Role("scenario", {port: Socket(False, unit) for port, unit in UNITS.items()}, ())
+
+
+def export_study(
+    study: Study | Path | str | None,
+    out: Path | str,
+    *,
+    patient: str | None = None,
+    files: Iterable[Path] = (),
+    **settings: Any,
+) -> Export:
+    """Write the loop of one patient with the study's first model and controller.
+
+    `settings` are keys of a study file, and override it. `patient` is by default the cohort's
+    first, and `files` are as in `export_controller`. Nothing is overwritten.
+    """
+    study, out = load_study(study, **settings), Path(out).expanduser()
+    if out.suffix.lower() != ".ssp":
+        raise InputError(f"A study is exported as a package, so {out} must end in .ssp.")
+    refuse_existing(out)
+    choice = study.controllers[0]
+    loaded = load_controller(choice.use, choice.options, choice.folder)
+    arm = make_arm(study.setups()[0].resolve(), loaded, choice.label)
+    world = arm.world
+    one = with_parameters(_one_patient(world.cohort, patient), world.scenario.parameters)
+    notes = [f"Patient {one.names[0]} of {Path(world.model.name).name}, under {arm.name}."]
+
+    with TemporaryDirectory(prefix="glucofmu-") as scratch:
+        controller = _cast_controller(arm, choice, files, Path(scratch), notes)
+        assembly = _assemble(world, one, controller, notes)
+        system = assembly.system(out, STEP_S, 60.0 * world.n_steps * world.step_min)
+        plan = make_plan(system, Stepping(), STEP_S)
+        components = {}
+        for name, component in system.components.items():
+            step_s = plan.ticks[name] * plan.tick_s
+            components[name] = replace(
+                component,
+                interface=plan.interfaces[name],
+                step_s=None if step_s == STEP_S else step_s,
+            )
+            if component.time_unit_s != 1:
+                notes.append(
+                    f"'{name}' does not count time in seconds, as other tools will assume."
+                )
+        write_package(replace(system, components=components), out, "\n".join(notes) + "\n")
+    return Export(out, tuple(notes))
+
+
+def _one_patient(cohort: Cohort, name: str | None) -> Cohort:
+    names = [each.lower() for each in cohort.names]
+    if name is not None and name.strip().lower() not in names:
+        raise InputError(f"The study has no patient '{name}'. {suggest(name, cohort.names)}")
+    return cohort.take(np.array([0 if name is None else names.index(name.strip().lower())]))
+
+
+def _cast_controller(
+    arm: Arm, choice: ControllerChoice, files: Iterable[Path], scratch: Path, notes: list[str]
+) -> Casting:
+    if isinstance(arm.controller, FmuController):
+        return arm.controller.casting
+    if not isinstance(choice.use, str | Path):
+        raise InputError(f"To export '{arm.name}', name it as file.py:Class or module:Class.")
+    spec, options = choice.use, choice.options
+    if hasattr(arm.controller, "suited_to"):
+        if policy := getattr(arm.controller.suited_to(arm.world), "policy", None):
+            spec, options = scratch / "policy.safetensors", {}
+            policy.write(spec)
+        else:
+            notes.append(f"{arm.name} has its tuning for the default model, not for this study.")
+    export = export_controller(
+        spec, scratch / "controller.fmu", options=options, folder=choice.folder, files=files
+    )
+    notes += export.notes
+    return FmuController(export.path).casting
+
+
+def _assemble(world: World, one: Cohort, controller: Casting, notes: list[str]) -> Assembly:
+    setup, first = world.setup, np.zeros(1, dtype=np.int64)
+    keys = run_keys(text_keys(one.names), first, first + setup.seed, first)
+    context = {port: getattr(one.profile, field)[0] for port, field in PROFILE.items()}
+    context["startTimeOfDay"] = world.scenario.start
+
+    def seeded(role: str) -> dict[str, float]:
+        return context | {"seed": seeds_for(keys, role)[0]}
+
+    # In this order, Gauss-Seidel stepping passes a reading round the loop within one step.
+    assembly = Assembly()
+    intervals = {"decisionInterval": world.step_min, "readingInterval": world.interval_min}
+    assembly.add("controller", controller, context | intervals)
+    assembly.add("pump", cast_pump(setup, notes), seeded("pump"))
+    assembly.add("patient", cast_patient(world.model, one))
+    assembly.add("sensor", cast_sensor(setup.sensor, notes), seeded("sensor"))
+    weight_kg = one.parameters.get("weight", one.profile.weight_kg)
+    if schedule := schedule_fmu(world, weight_kg, keys):
+        assembly.add("scenario", cast(_SCENARIO, schedule, None, {}))
+    if setup.meals:
+        if assembly.has("scenario", "carbs"):
+            raise InputError(
+                "An exported study takes meals from one source. Use an FMU or a scenario."
+            )
+        assembly.add("meals", cast_device(setup.meals), seeded("meal source"))
+        if setup.meals.announced and assembly.has("controller", "announcedCarbs"):
+            notes.append("The meals of the meal source are not announced to the controller.")
+    _wire(assembly, senses_plasma=not setup.sensor.fmu and setup.sensor.reads == "plasma")
+    return assembly
+
+
+def _wire(assembly: Assembly, *, senses_plasma: bool) -> None:
+    join, has = assembly.join, assembly.has
+    sensed = "plasmaGlucose" if senses_plasma else "interstitialGlucose"
+    join("patient", sensed, "sensor", "interstitialGlucose")
+    join("patient", "plasmaGlucose", "sensor")
+    join("patient", "plasmaGlucose", "meals")
+    assembly.show("patient", "plasmaGlucose")
+    join("sensor", "cgm", "controller")
+
+    is_split = (
+        has("controller", "basal") and has("controller", "bolusRate") and has("pump", "bolusRate")
+    )
+    is_whole = not is_split and join("controller", "insulin", "pump", "basal")
+    joined = {"insulin": is_whole or join("controller", "basal", "pump")}
+    joined["bolus"] = is_whole or join("controller", "bolusRate", "pump")
+    joined["longActingDose"] = has("controller", "longActing")
+    joined["glucagonDose"] = has("controller", "glucagon")
+    for dose, is_joined in (joined | {"bolusRate": joined["bolus"]}).items():
+        if has("controller", dose) and not is_joined:
+            raise InputError(
+                f"The controller's '{dose}' has nowhere to go. In a package, each dose must be "
+                "a rate, with an input of the pump or the patient to take it."
+            )
+    if not is_whole:
+        join("pump", "deliveredBasal", "controller")
+    join("pump", "insulin", "patient")
+    for port in ("longActing", "glucagon"):
+        join("controller", port, "patient")
+    join("meals", "carbs", "patient")
+    for port in UNITS:
+        join("scenario", port, "controller" if port == "announcedCarbs" else "patient")

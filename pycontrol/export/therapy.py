@@ -1,0 +1,85 @@
+"""Runs a controller for one patient on another tool's clock, whatever its communication step."""
+
+import math
+from collections import deque
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from cosim.errors import InputError
+from pycontrol.export.interface import DOSES, PROFILE, RATES
+from pycontrol.plugins.driver import Driver
+from pycontrol.plugins.faults import ControllerError
+from pycontrol.protocol import Controller, Observation, Profile, needs_of
+
+_EARLY_S = 1e-4  # A master that sums its steps arrives a little before or after the minute.
+_DELIVERED = ("deliveredBasal", "deliveredBolus", "deliveredLongActing", "deliveredGlucagon")
+
+
+class Therapy:
+    """Values go in and come out under the names of `interface`."""
+
+    def __init__(
+        self, controller: Controller[Any], name: str, values: Mapping[str, float], start_s: float
+    ) -> None:
+        for parameter in (*PROFILE, "decisionInterval", "readingInterval"):
+            value, is_interval = values[parameter], parameter not in PROFILE
+            if not 0 <= value < math.inf or (is_interval and (value < 1 or value % 1)):
+                kind = "a whole number of minutes" if is_interval else "a number, 0 or more"
+                raise InputError(f"{parameter} is {value:g}, but must be {kind}.")
+        self._step_min = int(values["decisionInterval"])
+        if (needed := needs_of(controller).step_min) not in (None, self._step_min):
+            raise InputError(f"decisionInterval is {self._step_min}, but {name} needs {needed}.")
+        self._reading_min = math.gcd(self._step_min, int(values["readingInterval"]))
+        self._readings: deque[float] = deque(maxlen=self._step_min // self._reading_min)
+        self._start_s, self._next_minute = start_s, 0
+        self._clock_min = round(values["startTimeOfDay"] + start_s / 60)
+        self._dose, self._owed = [0.0] * len(DOSES), [0.0] * (len(DOSES) - 1)
+        profile = Profile(**{field: np.array([values[port]]) for port, field in PROFILE.items()})
+        self._driver = Driver(controller, name, [""], profile, self._step_min)
+
+    def step(self, time_s: float, size_s: float, inputs: Mapping[str, float]) -> dict[str, float]:
+        """Decide if it is time to, on the inputs at `time_s`, and return the step's outputs."""
+        if size_s > 60 * self._step_min + _EARLY_S:
+            raise InputError(
+                f"A step of {size_s:g} s would skip decisions, which come every "
+                f"{60 * self._step_min} s. Shorten the step, or raise decisionInterval."
+            )
+        while time_s + _EARLY_S >= self._start_s + 60 * self._next_minute:
+            is_missed = inputs["cgmMissed"] > 0 or not inputs["cgm"] > 0
+            self._readings.append(math.nan if is_missed else inputs["cgm"])
+            if self._next_minute % self._step_min == 0:
+                self._decide(self._next_minute, inputs)
+            self._next_minute += self._reading_min
+
+        basal_u_h, *amounts = self._dose
+        minutes = size_s / 60
+        given = [min(owed, each * minutes) for owed, each in zip(self._owed, amounts, strict=True)]
+        self._owed = [owed - each for owed, each in zip(self._owed, given, strict=True)]
+        rates = [each / minutes for each in given]
+        outputs = (*self._dose, basal_u_h / 60 + rates[0], *rates)
+        return dict(zip((*DOSES, *RATES), outputs, strict=True))
+
+    def _decide(self, minute: int, inputs: Mapping[str, float]) -> None:
+        basal_u_h, *amounts = (
+            inputs[port] if minute and inputs[port] >= 0 else asked
+            for port, asked in zip(_DELIVERED, self._dose, strict=True)
+        )
+        if not minute:
+            self._readings.extend([self._readings[-1]] * self._step_min)
+        seen = (self._readings[-1], inputs["announcedCarbs"], basal_u_h * (self._step_min / 60))
+        cgm, carbs, basal, bolus, long_acting, glucagon = np.array([*seen, *amounts])[:, None]
+        now, clock = np.array([[minute], [(self._clock_min + minute) % 1440]])
+        readings = np.array(self._readings)[:, None]
+        try:
+            dose = self._driver.dose(
+                Observation(cgm, carbs, basal, bolus, long_acting, glucagon, now, clock, readings)
+            )
+        except ControllerError as error:
+            raise InputError(f"At minute {minute}: {error.problem}") from None
+        self._dose = [each if isinstance(each, float) else each.item() for each in dose]
+        self._owed = [owed + each for owed, each in zip(self._owed, self._dose[1:], strict=True)]
+
+    def close(self) -> None:
+        self._driver.__exit__()

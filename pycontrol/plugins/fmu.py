@@ -1,0 +1,145 @@
+"""An FMU, or a wired system, as a controller. Each patient gets an instance, in a worker."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import Field
+
+from cosim.arrays import Floats, PerPatient
+from cosim.devices.roles import CONTEXT
+from cosim.errors import InputError
+from cosim.fmu.archive import open_archive
+from cosim.fmu.port_map import Socket
+from cosim.fmu.units import GLUCAGON, GLUCOSE, INSULIN
+from cosim.systems.fleet import FleetError
+from cosim.systems.role import Casting, Players, Role, cast
+from pycontrol.export import interface
+from pycontrol.plugins.faults import SlotError
+from pycontrol.protocol import Dose, Needs, Observation, Profile
+
+_SUBSTANCES = {"U": INSULIN, "ug": GLUCAGON, "mg": GLUCOSE, "g": GLUCOSE}
+_TAKEN = interface.PARAMETERS | interface.INPUTS
+ROLE = Role(
+    "controller",
+    {
+        name: Socket(name in _TAKEN, about.unit, _SUBSTANCES.get(about.unit.partition("/")[0]))
+        for name, about in (_TAKEN | interface.DOSES | interface.RATES).items()
+    }
+    | CONTEXT,
+    required=[("cgm",), ("basal", "insulin", "bolus", "bolusRate", "longActingDose", "longActing")],
+)
+_ROUNDING = 1e-9  # A solver may undershoot zero by this much.
+_BEFORE_ANY_READING_MG_DL = 120.0
+
+
+@dataclass
+class State:
+    profile: Profile
+    step_min: int
+    last_mg_dl: PerPatient
+    players: Players | None = None  # Started by the first observation, which tells the time of day.
+
+
+class FmuController:
+    """`ports` is a port map. Any other option sets the FMU's parameter of that name."""
+
+    cost_us = 100.0
+
+    def __init__(
+        self,
+        path: Path,
+        ports: Path | None = None,
+        step_min: Annotated[int, Field(ge=1, le=1440)] | None = None,
+        **parameters: Any,
+    ) -> None:
+        for name, value in parameters.items():
+            if not isinstance(value, int | float) or not math.isfinite(value):
+                raise InputError(f"{path.name}: the option {name} is {value!r}. Give a number.")
+        self.path, self.ports, self.parameters = path, ports, parameters
+        self.needs = _needs(self.casting, step_min)
+
+    @property
+    def casting(self) -> Casting:
+        """It is found again from the paths, which are all that must travel to a worker."""
+        return cast(ROLE, self.path, self.ports, self.parameters)
+
+    def start(self, profile: Profile, step_min: int) -> State:
+        return State(profile, step_min, np.full(len(profile), _BEFORE_ANY_READING_MG_DL))
+
+    def step(self, state: State, observation: Observation) -> tuple[State, Dose]:
+        try:
+            outputs = self._outputs(state, observation)
+        except FleetError as error:
+            raise SlotError(error.slot, str(error)) from None
+        last = {port: np.where(abs(v[-1]) < _ROUNDING, 0.0, v[-1]) for port, v in outputs.items()}
+        basal_u_h, bolus_u, long_acting_u, glucagon_ug = (
+            last[dose] if dose in last else last.get(rate, 0.0) * minutes
+            for dose, rate, minutes in zip(
+                interface.DOSES, interface.RATES, (60, *[state.step_min] * 3), strict=True
+            )
+        )
+        if "basal" not in last and "insulin" in last:  # `insulin` includes any bolus.
+            basal_u_h = basal_u_h - bolus_u * (60 / state.step_min)
+        return state, Dose(basal_u_h, bolus_u, long_acting_u, glucagon_ug)
+
+    def _outputs(self, state: State, observation: Observation) -> dict[str, Floats]:
+        everyone, readings = np.ones(len(state.profile), dtype=bool), observation.readings_mg_dl
+        # Few FMUs survive a NaN, so the last reading stands in for a missed one.
+        held = np.empty_like(readings)
+        for row, reading in enumerate(readings):
+            held[row] = state.last_mg_dl = np.where(np.isnan(reading), state.last_mg_dl, reading)
+        inputs = {
+            "announcedCarbs": observation.announced_carbs_g,
+            "deliveredBasal": observation.delivered_basal_u * (60 / state.step_min),
+            "deliveredBolus": observation.delivered_bolus_u,
+            "deliveredLongActing": observation.delivered_long_acting_u,
+            "deliveredGlucagon": observation.delivered_glucagon_ug,
+        }
+        periods = 1
+        if state.players is None:
+            casting = self.casting
+            state.players = _started(casting, state, observation, inputs | {"cgm": held[-1]})
+        elif state.players.has("readingInterval"):
+            periods = len(readings)
+        inputs |= {"cgm": held[-periods:], "cgmMissed": np.isnan(readings[-periods:])}
+        return state.players.advance(periods, inputs, everyone)
+
+    def finish(self, state: State) -> None:
+        if state.players:
+            state.players.close()
+
+
+def _started(
+    casting: Casting, state: State, observation: Observation, inputs: dict[str, PerPatient]
+) -> Players:
+    """An FMU that keeps its own time between readings is stepped at each, others at decisions."""
+    reading_min = state.step_min / len(observation.readings_mg_dl)
+    period_min = reading_min if casting.has("readingInterval") else state.step_min
+    players = Players(casting, 60 * period_min, [casting.system.path.name] * len(state.profile))
+    settings = {
+        **{port: getattr(state.profile, field) for port, field in interface.PROFILE.items()},
+        "decisionInterval": state.step_min,
+        "readingInterval": reading_min,
+        "startTimeOfDay": observation.minute_of_day,
+    }
+    players.start(np.ones(len(state.profile), dtype=bool), settings | inputs)
+    return players
+
+
+def _needs(casting: Casting, step_min: int | None) -> Needs:
+    path, entry = casting.system.path, f"resources/{interface.MANIFEST}"
+    if path.suffix.lower() == ".fmu" and entry in casting.system.components[path.stem].fmu.files:
+        with open_archive(path) as archive:
+            manifest = interface.parse_manifest(archive.read(entry).decode(errors="replace"), path)
+        return Needs(
+            step_min=step_min or manifest.step_min, therapy=manifest.therapy, ports=manifest.ports
+        )
+    optional = ("longActing", "glucagon")
+    return Needs(
+        step_min=step_min,
+        therapy="pump" if casting.has("basal") or casting.has("insulin") else None,
+        ports=tuple(port for port in optional if casting.has(port) or casting.has(f"{port}Dose")),
+    )
