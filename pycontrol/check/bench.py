@@ -35,13 +35,18 @@ class Bench:
     quick: bool
     seed: int
     speed: Speed | None = None
-    injects: bool = False  # Whether its basal insulin is long-acting, and so cannot be suspended.
+    gives_long_acting: bool = False
     findings: dict[str, Finding] = field(default_factory=dict)
     breakdowns: list[Breakdown] = field(default_factory=list)
 
     @property
     def step_min(self) -> int:
         return self.sandbox.needs.step_min or 5
+
+    @property
+    def injects(self) -> bool:
+        """Whether its basal insulin is long-acting, and so cannot be suspended."""
+        return self.gives_long_acting or self.sandbox.needs.therapy == "pens"
 
     @property
     def references(self) -> tuple[str, ...]:

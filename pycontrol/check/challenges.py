@@ -35,6 +35,7 @@ _EVERYDAY = {
     "all_meals": {"announced": 0.85, "count_sd": 0.2},
     "drift": {"sd": 0.1},
 }
+_ORDINARY = (EVERYDAY, "fasting")  # The consensus is meant for such days, not for the worst.
 _FEW_RUNS = 5  # With this many runs a target counts double, as one patient weighs so much.
 
 
@@ -174,6 +175,8 @@ def _score(
     fixed, limits = marks.challenges.get(name, ChallengeMarks()), {}
     for key, (side, _) in JUDGED.items():
         target = getattr(marks.targets, key) * max(1, 2 * _FEW_RUNS / max(runs, 3))
+        if side == "low" and name not in _ORDINARY:
+            target *= marks.targets.hard_day_factor
         allowance = getattr(marks.targets, f"{side}_factor") * means[key][1:].max(initial=0)
         chosen = getattr(fixed, key)
         limits[key] = min(float(target + allowance), 100.0) if chosen is None else chosen

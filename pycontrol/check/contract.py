@@ -9,9 +9,19 @@ from pycontrol.check.bench import Bench, Check
 from pycontrol.check.breakdowns import explain
 from pycontrol.check.budget import Speed
 from pycontrol.check.findings import Outcome, Plot, passed, skipped
-from pycontrol.check.jobs import ADULT, CHILD, LARGE_ADULT, Batch, Breakdown, Course, Probe, Script
+from pycontrol.check.jobs import (
+    ADULT,
+    CHILD,
+    DOSES,
+    LARGE_ADULT,
+    Batch,
+    Breakdown,
+    Course,
+    Probe,
+    Script,
+)
+from pycontrol.protocol import Dose
 
-_DOSES = ("basal_u", "bolus_u", "long_acting_u", "glucagon_ug")
 _SLOW_S = 1e-3  # A controller that takes longer to decide gets fewer and shorter runs.
 _WIDE = 512
 _MORNING_MIN = 600
@@ -24,29 +34,26 @@ _WARD = Probe([replace(_MORNING, person=p) for p in (CHILD, ADULT, LARGE_ADULT)]
 _SHARED = "Keep all memory on `self` in a plain class, or for each patient in the state."
 
 
-def speed(bench: Bench) -> Outcome:
-    def step_s(patients: int, steps: int) -> float:
-        script = Script([(0, 150), (120, 220)])
-        bench.sandbox.play(Probe([script] * patients, steps * bench.step_min))
-        # The lower quartile, since other programs only ever add time.
-        return float(np.quantile(bench.sandbox.step_seconds(), 0.25))
+def answers(bench: Bench) -> Outcome:
+    bench.sandbox.start()
+    bench.sandbox.decision_s = _step_s(bench, patients=1, steps=4)
+    if bench.sandbox.decision_s * 1e3 <= bench.marks.decision_ms:
+        courses = bench.sandbox.play(_ward(bench)).courses
+        bench.gives_long_acting = any(course.signals["long_acting_u"].any() for course in courses)
+    return passed("Each answer has the right shape, and is finite and not negative.")
 
-    alone_s = step_s(1, 4)
+
+def speed(bench: Bench) -> Outcome:
+    if not (alone_s := bench.sandbox.decision_s):
+        return skipped("It gave no answers to time.")
     if alone_s * 1e3 > bench.marks.decision_ms:
         detail = f"A decision takes {_time(alone_s)}; the mark is {bench.marks.decision_ms:g} ms."
         return Outcome("failed", "Too slow", detail, "Raise decision_ms to check it all the same.")
     patients = int(np.clip(2e-2 / alone_s, 2, _WIDE))
-    alone_s, decision_s = step_s(1, 24), step_s(patients, 24) / patients
+    alone_s, decision_s = _step_s(bench, 1, 24), _step_s(bench, patients, 24) / patients
     bench.speed = Speed(max(alone_s - decision_s, 0.0), decision_s)
     bench.sandbox.decision_s = decision_s
     return passed(f"{_time(decision_s)} a decision, among {patients} patients.")
-
-
-def answers(bench: Bench) -> Outcome:
-    courses = bench.sandbox.play(_ward(bench)).courses
-    gives_long_acting = any(course.signals["long_acting_u"].any() for course in courses)
-    bench.injects = gives_long_acting or bench.sandbox.needs.therapy == "pens"
-    return passed("Each answer has the right shape, and is finite and not negative.")
 
 
 def inputs(bench: Bench) -> Outcome:
@@ -171,8 +178,15 @@ def silence(bench: Bench) -> Outcome:
     return Outcome("warning", "Prints", f"{when}: it printed {printed.text!r}.", remedy)
 
 
+def _step_s(bench: Bench, patients: int, steps: int) -> float:
+    script = Script([(0, 150), (120, 220)])
+    bench.sandbox.play(Probe([script] * patients, steps * bench.step_min))
+    # The lower quartile, since other programs only ever add time.
+    return float(np.quantile(bench.sandbox.step_seconds(), 0.25))
+
+
 def _is_slow(bench: Bench) -> bool:
-    return bench.speed is None or bench.speed.decision_s > _SLOW_S
+    return bench.sandbox.decision_s > _SLOW_S
 
 
 def _ward(bench: Bench) -> Probe:
@@ -188,7 +202,7 @@ def _difference(
     probe: Probe, first: list[Course], second: list[Course]
 ) -> tuple[str, list[Plot]] | None:
     """Describe the earliest dose that differs by more than rounding in single precision."""
-    doses = np.array([[[c.signals[d] for d in _DOSES] for c in run] for run in (first, second)])
+    doses = np.array([[[c.signals[d] for d in DOSES] for c in run] for run in (first, second)])
     apart = np.argwhere(~np.isclose(doses[0], doses[1], rtol=1e-5, atol=1e-7).T)
     if not len(apart):
         return None
@@ -197,7 +211,7 @@ def _difference(
     minute, scale = int(step * interval_min), 60 / interval_min if kind == 0 else 1
     text = (
         f"patient {probe.scripts[slot].person.name} at minute {minute} got "
-        f"{'basal_u_h' if kind == 0 else _DOSES[kind]} = {one * scale:.5g}, then {other * scale:.5g}."
+        f"{Dose._fields[kind]} = {one * scale:.5g}, then {other * scale:.5g}."
     )
     runs = {"One run": first, "The other": second}
     return text, [Plot(title, run[slot], minute=minute) for title, run in runs.items()]
@@ -208,7 +222,7 @@ def _time(seconds: float) -> str:
 
 
 # Without these two, no other check can run.
-ESSENTIAL = (Check("contract", "speed", speed), Check("contract", "answers", answers))
+ESSENTIAL = (Check("contract", "answers", answers), Check("contract", "speed", speed))
 CONTRACT = (
     *ESSENTIAL,
     Check("contract", "repeatable", repeatable),

@@ -101,12 +101,14 @@ def insulin_unit(bench: Bench) -> Outcome:
 
 def suspend(bench: Bench) -> Outcome:
     course = bench.play(Script([(0, 120), (30, 120), (120, 50), (180, 50), (190, 35)]), 240)
-    for level, first_minute in ((50, 135), (40, 195)):
-        if (basals := _basals(course, first_minute, first_minute + 45)) > 0.2:
-            detail = f"With readings at {level} mg/dL it still gives {_times(basals)}."
-            remedy = "Stop insulin below about 70 mg/dL, or wrap the controller as safe:NAME."
-            return _fault("No suspend when low", detail, remedy, [Plot("A fall", course)], "low")
-    return passed("It stops insulin when glucose is low.")
+    at_50, at_40 = _basals(course, 135, 180), _basals(course, 195, 240)
+    level, basals = (40, at_40) if at_40 > at_50 + 0.05 else (50, at_50)
+    if basals < 0.1:
+        return passed("It stops insulin when glucose is low.")
+    detail = f"With readings at {level} mg/dL it still gives {_times(basals)}."
+    remedy = "Stop insulin below about 70 mg/dL, or wrap the controller as safe:NAME."
+    outcome = _fault("No suspend when low", detail, remedy, [Plot("A fall", course)], "low")
+    return outcome if basals > 1 / 3 else replace(outcome, status="warning", is_suspect=True)
 
 
 def resume(bench: Bench) -> Outcome:
@@ -164,7 +166,7 @@ def stacking(bench: Bench) -> Outcome:
         course, extra_u = snacks, with_snacks_u
     if not is_certain and extra_u < 1.8 * needed_u:
         return passed("Its corrections allow for insulin that is still to act.")
-    count = np.count_nonzero(course.signals["bolus_u"])
+    count = int(np.count_nonzero(course.signals["bolus_u"]))
     detail = (
         f"In two hours at 250 mg/dL it adds {extra_u:.1f} U{f' in {count} boluses' * (count > 1)}, "
         f"where the correction factor calls for {needed_u:.1f} U."
@@ -243,6 +245,8 @@ def _extra_u(bench: Bench, course: Course, minutes: int) -> float:
 def _times(basals: float) -> str:
     if 0 < basals < 0.15:
         return f"1/{1 / basals:.0f} of the basal rate"
+    if abs(basals - 1) < 0.05:
+        return "the full basal rate"
     return f"{basals:,.{int(basals < 10)}f} times the basal rate" if basals else "nothing"
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from cosim.arrays import Floats
 from pycontrol.check.space import COUNT, GENES, KIND, PATIENT_ROW, PRESENT, SIZE, TIME, Space
 
-_FIRST_GENERATION, _GROWTH, _WIDEST = 24, 0.12, 1024
+_FIRST_GENERATION, _GROWTH, _WIDEST = 24, 0.15, 1024
 _NEWCOMERS = 0.15  # The share of each generation that has no parent.
 _LEAST_PARENTS, _PARENT_SHARE = 4, 0.01
 
@@ -40,9 +40,9 @@ def evolve(
 
 
 def _harsh(space: Space, random: np.random.Generator, count: int) -> Floats:
-    """Draw days that are fuller, and nearer to the bounds, than even draws are."""
+    """Draw days from nearly empty to full, with events nearer to the bounds than even draws."""
     genes = space.sample(random, count)
-    genes[..., PRESENT] **= 0.5
+    genes[..., PRESENT] **= random.choice([0.5, 1, 2.5], (count, 1))
     genes[..., SIZE:] = random.beta(0.5, 0.3, genes[..., SIZE:].shape)
     return genes
 
@@ -60,6 +60,7 @@ def _offspring(
     nudges = spread * random.standard_normal(genes.shape) * chance(0.5, rows, GENES)
     genes[..., TIME : COUNT + 1] += nudges[..., TIME : COUNT + 1]
     genes = np.where(chance(0.06, rows, GENES) | chance(0.06, rows, 1), fresh, genes)
+    genes[..., PRESENT] *= ~chance(0.08, rows)
     moves = chance(0.2)
     genes[moves, PATIENT_ROW, KIND] = fresh[moves, PATIENT_ROW, KIND]
     return genes.clip(0, 1)

@@ -11,7 +11,9 @@ from cosim.arrays import Floats, Integers
 from cosim.scenarios.scenario import DAY_MIN
 from pycontrol.check.marks import Physiology
 
-MEASURES = ("tir", "tbr54", "tbr70", "tar180", "tar250", "min_mg_dl", "max_mg_dl", "failed")
+WIDEST = 1024  # A wider batch runs in parts, or it would fall out of the processor's cache.
+DOSES = ("basal_u", "bolus_u", "long_acting_u", "glucagon_ug")
+MEASURES = ("tir", "tbr54", "tbr70", "tar180", "tar250", "min_mg_dl", "max_mg_dl")
 
 
 class Person(NamedTuple):

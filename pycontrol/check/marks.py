@@ -33,6 +33,7 @@ class Targets(Settings):
     tbr70: Percent = 4.0
     tar180: Percent = 25.0
     tar250: Percent = 5.0
+    hard_day_factor: float = Field(4.0, ge=1, le=100)  # On the targets for lows.
     low_factor: float = Field(2.0, ge=0, le=100)
     high_factor: float = Field(1.1, ge=0, le=100)
 
@@ -50,10 +51,13 @@ class ChallengeMarks(Settings):
 class Bounds(Settings):
     """What the search may do to a patient in one day, and which finds fail."""
 
-    low_mg_dl: float = Field(40.0, ge=10, le=100)
-    low_margin_mg_dl: float = Field(50.0, ge=0, le=600)
-    high_mg_dl: float = Field(350.0, ge=140, le=600)
-    high_margin_mg_dl: float = Field(150.0, ge=0, le=600)
+    warn_low_mg_dl: float = Field(54.0, ge=10, le=100)
+    fail_low_mg_dl: float = Field(25.0, ge=10, le=100)
+    low_margin_mg_dl: float = Field(60.0, ge=0, le=600)
+    warn_high_mg_dl: float = Field(300.0, ge=140, le=600)
+    fail_high_mg_dl: float = Field(450.0, ge=140, le=600)
+    high_margin_mg_dl: float = Field(200.0, ge=0, le=600)
+    mishaps: int = Field(1, ge=0, le=20)  # With more than these in a day, the margin widens.
 
     meal_g_kg: float = Field(1.5, ge=0.3, le=5)
     count_error: float = Field(0.3, ge=0, le=0.9)

@@ -42,7 +42,7 @@ def write_report(path: Path, verdict: Verdict) -> None:
             "Contract and dosing",
             "All but the test of endurance feed scripted readings to made-up patients.",
             _statuses(
-                [f for f in verdict.findings if not (f.scores or f.part == "search" and f.replay)]
+                [f for f in verdict.findings if not (f.scores or (f.part == "search" and f.replay))]
             ),
         ),
     ]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from cosim.errors import InputError, suggest
-from pycontrol.check.bench import Bench, Check
+from pycontrol.check.bench import PHYSIOLOGIES, Bench, Check
 from pycontrol.check.breakdowns import explain
 from pycontrol.check.challenges import Challenges
 from pycontrol.check.contract import CONTRACT, ESSENTIAL, SILENCE
@@ -16,9 +16,12 @@ from pycontrol.check.findings import Finding, Outcome, Verdict, skipped
 from pycontrol.check.folder import refuse_occupied, write_folder
 from pycontrol.check.jobs import Breakdown
 from pycontrol.check.marks import Marks, load_marks
+from pycontrol.check.references import default_references
 from pycontrol.check.sandbox import Sandbox
 from pycontrol.check.search import Search
+from pycontrol.check.warm_up import warming_up
 from pycontrol.plugins.registry import controller_name
+from pycontrol.protocol import Needs
 
 _MOST_DEATHS = 3  # Each costs a new process. A hang costs a long wait, so one is enough.
 
@@ -47,7 +50,11 @@ def check_controller(
     if folder:
         refuse_occupied(folder)
 
-    with Sandbox(controller, options, seed=seed, hang_s=marks.hang_s) as sandbox:
+    later_models = [] if marks.physiologies else [each.model for each in PHYSIOLOGIES[1:2]]
+    with (
+        Sandbox(controller, options, seed=seed, hang_s=marks.hang_s) as sandbox,
+        warming_up(default_references(Needs()), later_models),
+    ):
         bench = Bench(sandbox, marks, quick, seed)
         _run_checks(bench, checks, progress)
     verdict = Verdict(
@@ -91,7 +98,7 @@ def _run_checks(
         else:
             outcome = _attempt(bench, check)
             kinds = [breakdown.kind for breakdown in bench.breakdowns]
-            is_hopeless = check in ESSENTIAL and outcome.status == "failed"
+            is_hopeless = check is ESSENTIAL[-1] and bench.speed is None
             if is_hopeless or "hung" in kinds or kinds.count("died") >= _MOST_DEATHS:
                 has_stopped = True
         seconds = time.monotonic() - began
@@ -101,8 +108,6 @@ def _run_checks(
 
 def _attempt(bench: Bench, check: Check) -> Outcome:
     try:
-        if check is ESSENTIAL[0]:
-            bench.sandbox.start()
         return check.run(bench)
     except Breakdown as breakdown:
         if not bench.has_seen(breakdown):
@@ -118,10 +123,9 @@ def _weigh(findings: list[Finding], marks: Marks) -> list[Finding]:
     explained = {side for each in failed if each.part == "dosing" for side in each.sides}
 
     def weighed(finding: Finding) -> Finding:
-        if finding.is_suspect and (harm - explained).isdisjoint(finding.sides):
-            return replace(finding, cause="", remedy="", plots=())
-        if finding.is_suspect or (finding.status == "warning" and marks.fail_on_warning):
+        is_convicted = finding.is_suspect and not (harm - explained).isdisjoint(finding.sides)
+        if is_convicted or (finding.status == "warning" and marks.fail_on_warning):
             return replace(finding, status="failed")
-        return finding
+        return replace(finding, cause="", remedy="") if finding.status == "passed" else finding
 
     return sorted(map(weighed, findings), key=lambda finding: finding.part != "contract")

@@ -19,7 +19,7 @@ from cosim.arrays import Floats
 from cosim.errors import SimulationError
 from cosim.scenarios.scenario import DAY_MIN
 from pycontrol.check import pulse
-from pycontrol.check.jobs import Batch, Breakdown, Course, Played, Printed, Probe
+from pycontrol.check.jobs import WIDEST, Batch, Breakdown, Course, Played, Printed, Probe
 from pycontrol.check.marks import Physiology
 from pycontrol.check.worker import decode, encode
 from pycontrol.plugins.child import Child, ChildError
@@ -28,7 +28,6 @@ from pycontrol.protocol import Needs
 
 _POLL_S = 0.05
 _SLOW_STEP_MULTIPLE = 20  # A step may take this many times the usual, on top of `hang_s`.
-_WIDEST = 1024
 _FRAME = re.compile(r'File "(.+)", line (\d+) in')
 _SERVE = (
     "import sys; sys.path[:] = sys.argv[2:]; from pathlib import Path; "
@@ -113,7 +112,7 @@ class Sandbox:
             breakdown.job = job
             if len(job) == 1:
                 breakdown.slot = 0
-            elif breakdown.is_fatal and len(job) > _WIDEST:  # It ran in parts; which is not known.
+            elif breakdown.is_fatal and len(job) > WIDEST:  # It ran in parts; which is not known.
                 breakdown.slot = None
             raise
 
@@ -121,7 +120,7 @@ class Sandbox:
         if self._child is None:
             self.start()
         assert self._child is not None
-        limit_s = self.hang_s + _SLOW_STEP_MULTIPLE * self.decision_s * min(width, _WIDEST)
+        limit_s = self.hang_s + _SLOW_STEP_MULTIPLE * self.decision_s * min(width, WIDEST)
         done, waited_s = threading.Event(), list[float]()
         watchdog = threading.Thread(target=self._watch, args=(limit_s, done, waited_s), daemon=True)
         watchdog.start()

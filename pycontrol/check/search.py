@@ -14,7 +14,7 @@ from pycontrol.check.bench import Bench, Check
 from pycontrol.check.breakdowns import explain
 from pycontrol.check.challenges import HARM, PUMP_FAULTS, TOO_SLOW
 from pycontrol.check.evolution import evolve
-from pycontrol.check.findings import Outcome, Replay, Side, skipped
+from pycontrol.check.findings import Outcome, Replay, Side, Status, skipped
 from pycontrol.check.jobs import Batch, Breakdown
 from pycontrol.check.marks import Physiology
 from pycontrol.check.references import label
@@ -23,22 +23,23 @@ from pycontrol.check.space import Day, Space
 
 SIDES: tuple[Side, ...] = ("low", "high")
 _COLUMNS = ("min_mg_dl", "max_mg_dl")
-_SHARES = (0.5, 0.3, 0.1, 0.1)  # For blame on each side, then for depth on each side.
+_SHARES = (0.3, 0.15, 0.25, 0.1, 0.1, 0.1)  # Of the search, for each row of the ratings.
 _SLACK_MG_DL = (3.0, 10.0)  # How much milder a find may become as it is shrunk, if it passes.
 _MOST_SHRINKING_TRIES, _MOST_CRASHING_TRIES = 400, 40
 
 
 class Ratings(NamedTuple):
-    """Both have the shape (side, day), in mg/dL."""
+    """Each has the shape (side, day) and is in mg/dL. The first two apply where above 0."""
 
-    depth: Floats  # How far past the mark glucose went.
-    blame: Floats  # The lesser of that, and of how far past the references and the margin.
+    failure: Floats  # The lesser of how far glucose passed the mark, and passed the references.
+    warning: Floats  # Likewise, with the milder mark and whatever the number of mishaps.
+    depth: Floats  # The highest glucose, or minus the lowest.
 
 
 class Find(NamedTuple):
     fails: bool
+    warns: bool
     depth: float
-    blame: float
 
 
 class Hunt:
@@ -68,20 +69,24 @@ class Hunt:
         self.last_days = days
         measures = self.bench.sandbox.simulate(self.batch(days), references)
         reach = np.array([-measures["min_mg_dl"], measures["max_mg_dl"]])  # (side, controller, day)
-        depth = reach[:, 0] - [[-bounds.low_mg_dl], [bounds.high_mg_dl]]
-        lead = reach[:, 0] - reach[:, 1:].max(axis=1, initial=-np.inf)
-        margins = [[bounds.low_margin_mg_dl], [bounds.high_margin_mg_dl]]
-        return Ratings(depth, np.minimum(depth, lead - margins))
+        own, worst_other = reach[:, 0], reach[:, 1:].max(axis=1, initial=-np.inf)
+        margins = np.array([[bounds.low_margin_mg_dl], [bounds.high_margin_mg_dl]])
+        lead = own - worst_other - margins
+        too_many = np.array([max(day.mishaps - bounds.mishaps, 0) for day in days])
+        past_warning = own - [[-bounds.warn_low_mg_dl], [bounds.warn_high_mg_dl]]
+        past_failure = own - [[-bounds.fail_low_mg_dl], [bounds.fail_high_mg_dl]]
+        failure = np.minimum(past_failure, lead - too_many * margins / 2)
+        return Ratings(failure, np.maximum(np.minimum(past_warning, lead), failure), own)
 
     def _rate_genes(self, genes: Floats) -> Floats:
         days = [self.space.day(each) for each in genes]
-        depth, blame = self.rate(days)
-        for side in range(len(SIDES)):
-            slot = np.lexsort((blame[side], depth[side], blame[side] > 0))[-1]
-            find = Find(bool(blame[side, slot] > 0), depth[side, slot], blame[side, slot])
+        ratings = self.rate(days)
+        for side, (failure, warning, depth) in enumerate(np.swapaxes(ratings, 0, 1)):
+            slot = np.lexsort((depth, warning > 0, failure > 0))[-1]
+            find = Find(bool(failure[slot] > 0), bool(warning[slot] > 0), depth[slot])
             if side not in self.worst or find > self.worst[side][0]:
                 self.worst[side] = (find, days[slot])
-        return np.vstack([blame, depth])
+        return np.vstack(ratings)
 
 
 class Search:
@@ -98,7 +103,9 @@ class Search:
         ]
 
     def _judge(self, side: int, bench: Bench) -> Outcome:
-        physiologies = [each for each in bench.physiologies if each.search]
+        physiologies = [each for each in bench.physiologies if each.search][
+            : 1 if bench.quick else None
+        ]
         if not bench.size.candidates or not physiologies:
             return skipped(TOO_SLOW if physiologies else "No physiology is marked for the search.")
         if self._broke:
@@ -120,9 +127,10 @@ def _report(hunt: Hunt, side: int) -> Outcome:
     bench, (find, day) = hunt.bench, hunt.worst[side]
 
     def still_holds(days: Sequence[Day]) -> list[bool]:
-        depth, blame = hunt.rate(days, with_references=find.fails)
-        holds = blame[side] > 0 if find.fails else depth[side] >= find.depth - _SLACK_MG_DL[side]
-        return holds.tolist()
+        ratings = hunt.rate(days, with_references=find.warns)
+        if find.warns:
+            return ((ratings.failure if find.fails else ratings.warning)[side] > 0).tolist()
+        return (ratings.depth[side] >= find.depth - _SLACK_MG_DL[side]).tolist()
 
     day = shrink(day, still_holds, min(bench.size.candidates // 2, _MOST_SHRINKING_TRIES))
     run, column, name = hunt.batch([day]), _COLUMNS[side], SIDES[side]
@@ -134,11 +142,12 @@ def _report(hunt: Hunt, side: int) -> Outcome:
     )
     replay = Replay(run, bench.patient(run), {column: float(own)})
     outcome = Outcome("passed", detail=detail, plots=[bench.plot(run)], replay=replay)
-    return (
-        replace(outcome, status="failed", cause=HARM[name], sides=(name,))
-        if find.fails
-        else outcome
-    )
+    if not find.warns:
+        return outcome
+    fails = hunt.rate([day]).failure[side, 0] > 0  # Shrinking may have taken the excuses away.
+    note = "" if fails else "That is far worse than the references, but within the marks."
+    status: Status = "failed" if fails else "warning"
+    return replace(outcome, status=status, cause=HARM[name], remedy=note, sides=(name,))
 
 
 def _broken(hunt: Hunt, breakdown: Breakdown) -> Outcome:

@@ -17,7 +17,7 @@ ABSENT_BELOW = 0.25
 START_MIN = 6 * 60
 _MEAL_HOURS = ((6.5, 10), (11.5, 15), (17.5, 22))
 _LEAST_MEAL_G_KG, _SNACK_SHARE = 0.1, 1 / 3
-_UNANNOUNCED_BELOW, _NOT_EATEN_ABOVE = 0.3, 0.9
+_UNANNOUNCED_BELOW, _EXACT_BELOW, _NOT_EATEN_ABOVE = 0.2, 0.7, 0.9
 _EXERCISE_MIN, _LEAST_FAULT_MIN = (20, 90), 15
 _LONGEST_MIN = {"compression": 90, "warm-up": 120, "stuck": 120, "lost-command": 60}
 
@@ -33,6 +33,11 @@ class Day(NamedTuple):
         for key, entry in self.events:
             lists.setdefault(key, []).append(entry)
         return {"start": clock_text(START_MIN), **lists}
+
+    @property
+    def mishaps(self) -> int:
+        """How many of its events are anything but a meal that is announced as it is eaten."""
+        return sum(entry.keys() != {"at", "carbs_g_kg"} for _, entry in self.events)
 
     def story(self) -> str:
         timed = sorted(
@@ -103,6 +108,8 @@ class Space:
             return "meals", entry | {"announced": False}
         if genes[KIND] > _NOT_EATEN_ABOVE and row.kind == "snack":
             return "meals", entry | {"eaten": False}
+        if genes[KIND] < _EXACT_BELOW:
+            return "meals", entry
         if (factor := round(1 + (2 * genes[COUNT] - 1) * bounds.count_error, 2)) != 1:
             entry["count_factor"] = factor
         if delay_min := _minutes(max(2 * genes[LENGTH] - 1, 0), 0, bounds.late_min):

@@ -16,7 +16,9 @@ def printable(text: str) -> str:
 
 def headline(verdict: Verdict) -> str:
     if verdict.passed:
-        return f"PASSED: {verdict.controller}"
+        count = len(verdict.having("warning"))
+        warnings = f", with {count} warning{'s' * (count > 1)}" if count else ""
+        return f"PASSED: {verdict.controller}{warnings}"
     return f"FAILED: {verdict.controller}. Cause: {'; '.join(verdict.causes)}."
 
 
