@@ -18,10 +18,12 @@ class Controller(Protocol[State]):
     The constructor takes options as keywords. Memory lives in `State`, never in the controller,
     so nothing carries over from one run to the next. `step` may update the state in place.
 
-    Three members are optional:
+    Four members are optional:
 
     - `needs`, a `Needs`.
     - `finish(state)`, called once after each run, however it ended, to release what `start` opened.
+    - `suited_to(world)`, which returns the controller to use in that world: one tuned on its model,
+      say. A study calls it once, before the run.
     - `cost_us`, the rough time of one decision for one patient, in microseconds. Trials split the
       patients of a slow controller more finely among workers.
     """

@@ -36,6 +36,7 @@ def make_arm(
     """
     name = name or controller_name(controller)
     loaded = load_controller(controller)
+    loaded = loaded.suited_to(world) if hasattr(loaded, "suited_to") else loaded
     needs = needs_of(loaded)
     for port in needs.ports:
         if port not in world.model.ports:
