@@ -23,7 +23,7 @@ _HOURS = 2 * np.pi * np.arange(DAY_MIN) / DAY_MIN
 _CLOCK = np.stack([wave(k * _HOURS) for k in (1, 3) for wave in (np.sin, np.cos)], axis=1)
 TRUTHS = 2 + len(_CARB_AVERAGES_MIN) + _CLOCK.shape[1]  # What only an informed critic sees.
 _EPISODES_PER_DRAW = 2  # Then other patients take the slots, which costs a new master.
-_START_TIMES = 96
+_START_EVERY_MIN = 15
 _ERROR_SHARES = {  # Of `profile_error`.
     **dict.fromkeys(("weight_kg", "basal_u_h", "daily_dose_u"), 0.5),
     **dict.fromkeys(("carb_ratio_g_u", "correction_mg_dl_u"), 1.0),
@@ -44,10 +44,11 @@ class Episodes:
         self._rollouts = -(-world.n_steps // recipe.learning.horizon)
         episode_min = self._rollouts * recipe.learning.horizon * world.step_min
         self._world = world.using(days=episode_min / DAY_MIN)
-        shifts = range(0, DAY_MIN, DAY_MIN // _START_TIMES) if recipe.random_start else [0]
+        shifts = range(0, DAY_MIN, _START_EVERY_MIN)
         self._scenarios = [
             world.scenario.model_copy(update={"start": (world.scenario.start + shift) % DAY_MIN})
             for shift in shifts
+            if min(shift, DAY_MIN - shift) <= recipe.start_spread_min
         ]
         self._seeds, self._count = np.full(slots, seed), 0
         self._truth_memory = np.zeros((slots, 1 + len(_CARB_AVERAGES_MIN)))

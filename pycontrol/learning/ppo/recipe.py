@@ -80,7 +80,8 @@ class Learning(Settings):
 
 class PpoRecipe(Recipe):
     shares: tuple[Annotated[float, Field(gt=0)], ...] = ()  # Of the slots, world by world.
-    random_start: bool = True  # Episodes begin at any hour, so memory cannot serve as a clock.
+    # Episodes begin up to this early or late, so that the time since the start is no clock.
+    start_spread_min: int = Field(720, ge=0, le=720)
     profile_error: Share = 0.0  # SD of the logarithm of errors put into the therapy profiles.
     informed_critic: bool = True  # In training, the critic also sees true glucose and meals.
     observations: Observations = Observations()
