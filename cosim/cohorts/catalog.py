@@ -41,7 +41,7 @@ def load_cohort(
     a CSV file, `sample:N`, or `sample:N:OTHER` for a draw around another cohort. `seed` matters
     only to a sample. `parameters` are set for every patient, before anything is titrated.
     """
-    return with_profiles(model, _load_roster(model, spec, seed, parameters))
+    return with_profiles(model, load_roster(model, spec, seed, parameters))
 
 
 def load_patients(
@@ -51,12 +51,12 @@ def load_patients(
     parameters: Mapping[str, float] = {},
 ) -> Patients:
     """Return the patients of `load_cohort` without profiles, so that no dose is ever tried."""
-    return _load_roster(model, spec, seed, parameters).on(model)
+    return load_roster(model, spec, seed, parameters).on(model)
 
 
 def load_patient(model: Model, name: str, spec: str | Path | None = None, seed: int = 0) -> Cohort:
     """Return one patient: a built-in one, or the one of that name in the cohort `spec`."""
-    roster = _load_roster(model, name if spec is None else spec, seed, {})
+    roster = load_roster(model, name if spec is None else spec, seed, {})
     rows = [row for row, other in enumerate(roster.names) if other.lower() == name.strip().lower()]
     if spec is None and len(roster) == 1:
         rows = [0]
@@ -67,9 +67,10 @@ def load_patient(model: Model, name: str, spec: str | Path | None = None, seed: 
     return with_profiles(model, roster.take(np.array(rows)))
 
 
-def _load_roster(
+def load_roster(
     model: Model, spec: str | Path | None, seed: int, parameters: Mapping[str, float]
 ) -> Roster:
+    """Return the patients of `load_cohort` with only those profile values that are given."""
     for name, value in parameters.items():
         if fault := parameter_fault(model, name, np.array([value], dtype=float)):
             raise InputError(f"The parameter {fault[1]}")

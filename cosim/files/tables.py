@@ -5,9 +5,12 @@ import unicodedata
 from collections.abc import Collection, Sequence
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from cosim.errors import InputError, suggest
 from cosim.files.atomic import write_text
@@ -16,7 +19,9 @@ from cosim.files.numbers import parse_numbers
 
 # A spreadsheet runs a cell that starts like this. An apostrophe in front keeps it text.
 _FORMULA = r"'*[=+\-@\t\r]"
+_QUOTED = re.compile('[,"\r\n]')
 _TOTALS = r"(grand )?totals?:?|sum(me)?:?|gesamt:?"
+_ROWS_AT_ONCE = 2**16
 
 
 def read_table(
@@ -65,12 +70,15 @@ def write_table(frame: pd.DataFrame, path: Path | str) -> None:
     write_text(Path(path), table_text(frame))
 
 
-def table_text(frame: pd.DataFrame, *, header: bool = True) -> str:
-    """Return `frame` as CSV. With `header=False` the rows can be appended to earlier ones."""
-    guarded = frame.rename(columns=_guard)
-    for name in guarded.select_dtypes(exclude=["number", "bool", "datetime"]).columns:
-        guarded[name] = guarded[name].map({cell: _guard(cell) for cell in guarded[name].unique()})
-    return guarded.to_csv(index=False, header=header, lineterminator="\n")
+def table_text(frame: pd.DataFrame) -> str:
+    """Return `frame` as CSV."""
+    # Pandas' writer takes several times as long, and Arrow's quotes all text and drops each ".0".
+    lines = [",".join(map(_cell, frame.columns))]
+    for first in range(0, len(frame), _ROWS_AT_ONCE):
+        columns = (_cells(each) for _, each in frame.iloc[first : first + _ROWS_AT_ONCE].items())
+        rows = pc.binary_join_element_wise(*columns, ",", null_handling="replace")
+        lines.append("\n".join(rows.to_pylist()))
+    return "\n".join([*lines, ""])
 
 
 def column_key(name: str) -> str:
@@ -137,8 +145,27 @@ def _check_unknown(grid: Grid, unknown: Collection[str], absent: list[str], othe
             raise InputError(f"{grid.path} has an unknown column '{name}'. {remedy}")
 
 
-def _guard(cell: object) -> object:
-    return f"'{cell}" if isinstance(cell, str) and re.match(_FORMULA, cell.lstrip(" ")) else cell
+def _cells(column: "pd.Series[Any]") -> pa.Array:
+    if not isinstance(column.dtype, np.dtype) or column.dtype.kind not in "iuf":
+        return _spelt_by_python(column.array)
+    values = column.to_numpy()
+    cells = pa.array(values, from_pandas=True).cast(pa.string())
+    if values.dtype.kind == "f":  # Arrow spells these otherwise.
+        odd = (values == values.round()) | (abs(values) < 1e-4) | (abs(values) >= 1e9)
+        cells = pc.replace_with_mask(cells, odd, _spelt_by_python(values[odd] + 0.0))
+    return cells
+
+
+def _spelt_by_python(values: Any) -> pa.Array:
+    codes, distinct = pd.factorize(values)  # The code of a missing value is -1.
+    return pa.array(["", *map(_cell, distinct)], pa.string()).take(codes + 1)
+
+
+def _cell(value: object) -> str:
+    text = str(value)
+    if isinstance(value, str) and re.match(_FORMULA, text.lstrip(" ")):
+        text = f"'{text}"
+    return '"' + text.replace('"', '""') + '"' if _QUOTED.search(text) else text
 
 
 def restore_text(cells: "pd.Series[str]") -> "pd.Series[str]":

@@ -3,7 +3,7 @@
 import numpy as np
 from numba import njit
 
-from cosim.arrays import Floats, Integers
+from cosim.arrays import Floats
 from cosim.outcomes.events import EXTENDED_MIN, find_events
 from cosim.outcomes.ranges import HIGH, LOW, TIGHT, VERY_HIGH, VERY_LOW
 
@@ -19,17 +19,6 @@ MEASURES = (
 _PER_MG_DL, _TOP_MG_DL = 8, 2000
 _TABULATED_MG_DL = np.maximum(1, np.arange(_TOP_MG_DL * _PER_MG_DL + 2) / _PER_MG_DL)
 RISK_SCALE = 1.509 * (np.log(_TABULATED_MG_DL) ** 1.084 - 5.381)
-
-
-@njit(cache=True)
-def by_run(glucose: Floats, first: int, lived: Integers, limit_mg_dl: Floats) -> Floats:
-    """Return the columns of `glucose` from `first` on as rows, each at its limit once failed."""
-    runs = np.empty((len(lived), len(glucose)))
-    for start in range(0, len(glucose), 8):  # A cache line of each row at a time.
-        for run in range(len(lived)):
-            for i in range(start, min(start + 8, len(glucose))):
-                runs[run, i] = glucose[i, first + run] if i < lived[run] else limit_mg_dl[run]
-    return runs
 
 
 @njit(cache=True, error_model="numpy")
@@ -106,11 +95,16 @@ def _mage(glucose: Floats, sd: float) -> float:
 
 
 @njit(cache=True)
-def total_and_count(amounts: Floats) -> tuple[Floats, Floats]:
-    """Return each column's sum, and how many of its entries are positive."""
-    total, count = np.zeros(amounts.shape[1]), np.zeros(amounts.shape[1])
-    for sample in range(amounts.shape[0]):
-        for run in range(amounts.shape[1]):
-            total[run] += amounts[sample, run]
-            count[run] += amounts[sample, run] > 0
-    return total, count
+def total_and_count(runs: Floats) -> tuple[Floats, Floats]:
+    """Return each row's sum, and how many of its entries are positive."""
+    totals, counts = np.zeros(len(runs)), np.zeros(len(runs))
+    for run in range(len(runs)):
+        amounts, total = runs[run], 0.0
+        n_positive = n_set = 0
+        for i in range(len(amounts)):
+            n_positive += amounts[i] > 0
+            n_set += amounts[i] != 0
+        for i in range(len(amounts) if n_set else 0):  # Counting is vectorised, but not this.
+            total += amounts[i]
+        totals[run], counts[run] = total, n_positive
+    return totals, counts

@@ -7,7 +7,7 @@ from cosim.arrays import Floats, Integers
 from cosim.errors import InputError
 from cosim.master.traces import Traces
 from cosim.outcomes.failures import limit_crossed_mg_dl, samples_lived
-from cosim.outcomes.kernel import MEASURES, RISK_SCALE, by_run, measure, total_and_count
+from cosim.outcomes.kernel import MEASURES, RISK_SCALE, measure, total_and_count
 from cosim.outcomes.percentiles import fill_percentiles
 from cosim.outcomes.ranges import cvga_zone, uncapped_gri
 from cosim.outcomes.scoring import AMOUNTS, WHOLE_RUN, Scoring
@@ -82,7 +82,9 @@ def _glucose_measures(
     width = max(8, _BLOCK_SAMPLES // n_samples)
     for first in range(0, n_runs, width):
         runs = slice(first, first + width)
-        block = by_run(glucose, first, lived[runs], limit_mg_dl[runs])
+        block = glucose[:, runs].T.astype(float, order="C")
+        for row in np.flatnonzero(lived[runs] < n_samples):
+            block[row, lived[first + row] :] = limit_mg_dl[first + row]
         measure(block, interval_min, RISK_SCALE, out[runs])
         fill_percentiles(block, shares, percentiles[runs])
     return dict(zip((*MEASURES, *_PERCENTILES), (*out.T, *percentiles.T), strict=True))
@@ -92,9 +94,10 @@ def _daily_amounts(traces: Traces, window: slice, lived: Integers) -> dict[str, 
     """Return totals per day lived, since a failed patient gets nothing more."""
     days = np.where(lived > 0, lived * traces.interval_min / 1440, np.nan)
     unknown = np.full((2, len(days)), np.nan)
-    sums = {
-        name: total_and_count(traces.signals[name][window]) if name in traces.signals else unknown
-        for name in AMOUNTS
+    sums = dict.fromkeys(AMOUNTS, unknown) | {
+        name: total_and_count(np.ascontiguousarray(values[window].T))
+        for name, values in traces.signals.items()
+        if name in AMOUNTS
     }
     insulins = [name for name in ("basal_u", "bolus_u", "long_acting_u") if name in traces.signals]
     return {

@@ -104,11 +104,11 @@ def run_order(
             outcomes.append(runs.outcomes)
             digest = merge([digest, runs.digest])
             if order.traces and runs.traces:
-                if (
-                    writer is None
-                ):  # Not sooner, or the run's own errors would be blamed on the file.
-                    here = isinstance(order.traces, Path)
-                    sink = stack.enter_context(atomic_path(order.traces)) if here else sent  # type: ignore[arg-type]
+                # Opened no sooner, or the run's own errors would be blamed on the file.
+                if writer is None:
+                    sink: Path | io.BytesIO = sent
+                    if isinstance(order.traces, Path):
+                        sink = stack.enter_context(atomic_path(order.traces))
                     writer = stack.enter_context(open_trace_file(sink))
                 write_traces(writer, runs.outcomes, runs.traces)
     results = _archive(pd.concat(outcomes, ignore_index=True), digest)
@@ -124,6 +124,6 @@ def _archive(outcomes: pd.DataFrame, digest: Digest) -> bytes:
             pa.ipc.new_stream(file, table.schema) as out,
         ):
             out.write_table(table)
-        archive.writestr("outcomes.csv", table_text(outcomes))  # Slow, so each worker does its own.
+        archive.writestr("outcomes.csv", table_text(outcomes))  # Here, so that workers share it.
         archive.writestr("digest", digest.to_bytes())
     return content.getvalue()

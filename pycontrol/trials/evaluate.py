@@ -11,18 +11,16 @@ import pandas as pd
 from cosim.arrays import Integers
 from cosim.errors import InputError
 from cosim.master.master import Master
-from cosim.master.recorder import Recorder
 from cosim.master.setup import World
 from cosim.master.traces import SIGNALS, Traces
 from cosim.outcomes.scoring import Scoring
 from cosim.outcomes.table import score
 from cosim.reports.digest import Digest, digest, merge
-from cosim.scenarios.scenario import Scenario
+from cosim.scenarios.scenario import DAY_MIN, Scenario
 from pycontrol.trials.arm import Arm, closed_loop, make_arm
 from pycontrol.trials.plan import patients_and_repeats, split_runs
 from pycontrol.trials.spool import Spool
 
-_BLOCK_SAMPLES = 2**17  # Recorded at a time; few enough to stay in the processor's cache.
 _STEPS_PER_TICK = 48
 
 
@@ -78,22 +76,24 @@ def scored_runs(
     Each group's traces hold only until the next is asked for. `tick` hears the share that is done.
     """
     world, n_steps = arm.world, arm.world.n_steps
-    block_steps = min(n_steps, max(1, _BLOCK_SAMPLES * n_steps // arm.n_samples // len(patients)))
     signals = SIGNALS if all_signals else arm.scoring.signals
-    with Spool(arm.n_samples, len(patients), len(signals)) as spool:
+    with Spool(arm.n_samples, len(patients), signals, arm.n_samples // n_steps) as spool:
         with Master(world, patients, repeats, scenarios) as master:
-            recorder = Recorder(master, signals, block_steps)
             loop = closed_loop(arm, master, world.setup.seed if seed is None else seed)
             with closing(loop):
                 for step, _ in enumerate(loop, start=1):
-                    recorder.record()
-                    if step % block_steps == 0 or step == n_steps:
-                        spool.add(recorder.take())
+                    spool.add(master.samples)
                     if step % _STEPS_PER_TICK == 0:
                         tick(step / n_steps)
 
         arm_names = {"model": world.model.name, "controller": arm.name}
-        for runs, traces in spool.groups():
+        for runs, values in spool.groups():
+            traces = Traces(
+                interval_min=world.interval_min,
+                start_minute_of_day=world.scenario.start % DAY_MIN,
+                signals=values,
+                failed=master.failed[runs],
+            )
             who = pd.DataFrame(arm_names | {"patient": master.names[runs], "repeat": repeats[runs]})
             outcomes = pd.concat([who, score(traces, arm.scoring)], axis=1)
             yield Runs(outcomes, digest(traces, outcomes, **arm_names, scoring=arm.scoring), traces)

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from cosim.errors import InputError
 from cosim.files.atomic import atomic_path, refuse_existing, write_text
-from cosim.files.tables import read_table
+from cosim.files.tables import read_table, restore_text
 from cosim.outcomes.table import COLUMNS
 from cosim.reports.arms import REPORT_COLUMNS
 from cosim.reports.digest import merge
@@ -63,7 +63,8 @@ def read_outcomes(path: Path) -> pd.DataFrame:
     names = ("model", "controller", "patient")
     if path.is_file() and path.stat().st_size > _PAST_SPREADSHEETS_BYTES:
         as_text = dict.fromkeys(names, str)
-        return pd.read_csv(path, dtype=as_text, keep_default_na=False, na_values=[""])
+        outcomes = pd.read_csv(path, dtype=as_text, keep_default_na=False, na_values=[""])
+        return outcomes.assign(**{name: restore_text(outcomes[name]) for name in names})
     required = (*names, "repeat", "failed")
     others = [name for name in COLUMNS if name not in required]
     outcomes = read_table(path, required, others, text=(*names, "cvga_zone"))

@@ -14,7 +14,7 @@ from pycontrol.trials.worlds import sample_size
 
 MOST_RUNS = 10_000_000  # The report holds a row of each in memory.
 MOST_PATIENT_DAYS = 100_000_000
-TRACE_BYTES_PER_SAMPLE = 11
+TRACE_BYTES_PER_SAMPLE = 18
 
 
 def check_written_size(study: Study) -> None:

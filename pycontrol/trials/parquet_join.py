@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 _MAGIC = b"PAR1"
-_COPY_BYTES = 2**22
+_COPY_BYTES = 2**17  # Few enough to stay in the processor's cache.
 _BYTE, _DOUBLE, _BINARY, _LIST, _STRUCT = 3, 7, 8, 9, 12
 _INTEGERS = (4, 5, 6)
 # By field numbers: of a row group, of its columns, and of their data and dictionary pages.

@@ -1,38 +1,46 @@
-"""Turns traces that arrive by time, for many runs, into whole traces of a few runs at a time.
+"""Turns samples that arrive by time, for many runs, into whole traces of a few runs at a time.
 
 Stepping is fast only for many runs at once, and scoring needs each run whole. What lies between
 goes to a temporary file once it is large, so that long runs need no more memory than short ones.
 """
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 from tempfile import SpooledTemporaryFile
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
 from cosim.arrays import Floats, Integers
-from cosim.master.traces import Traces
+from cosim.master.traces import SIGNALS
+from cosim.vector_math import compiled
 
 GROUP_VALUES = 6_000_000  # In all the signals of the runs that are given back together.
-_IN_MEMORY_BYTES = 2**23
-_SPARSE_SHARE = 0.25
-
-
-class _Piece(NamedTuple):
-    signal: str
-    rows: slice
-    offset: int
-    n_nonzero: int | None  # Set if only these values are stored, after their places.
+_BLOCK_SAMPLES = 2**16  # Of all runs together; few enough to stay in the processor's cache.
+_HELD_BYTES = 84e6  # Of blocks, before they go to the file.
+_IN_MEMORY_BYTES = 2**23  # Of that file.
+# These are mostly 0, so only their other values are kept, each with its place.
+_SPARSE = ("carbs_g", "announced_carbs_g", "bolus_u", "long_acting_u", "glucagon_ug")
 
 
 class Spool:
-    def __init__(self, n_samples: int, n_runs: int, n_signals: int) -> None:
-        width = max(1, GROUP_VALUES // (n_samples * n_signals))
-        self._groups = [slice(i, min(i + width, n_runs)) for i in range(0, n_runs, width)]
-        self._pieces: list[list[_Piece]] = [[] for _ in self._groups]
+    def __init__(self, n_samples: int, n_runs: int, signals: Sequence[str], per_step: int) -> None:
+        self._n_samples, self._n_runs = n_samples, n_runs
+        self._dense = [name for name in signals if name not in _SPARSE]
+        self._sparse = [name for name in signals if name in _SPARSE]
+        self._sources = np.array([SIGNALS.index(name) for name in self._dense + self._sparse])
+
+        n_groups = -(-n_runs // max(1, GROUP_VALUES // (n_samples * len(signals))))
+        self._width = -(-n_runs // n_groups)
+        self._rows = min(n_samples, max(1, _BLOCK_SAMPLES // (n_runs * per_step)) * per_step)
+        shape = (n_groups, len(self._dense), self._rows, self._width)
+        self._n_held = min(-(-n_samples // self._rows), int(_HELD_BYTES / 8 / np.prod(shape)))
+        self._blocks = np.empty((self._n_held + 1, *shape))  # The last is on its way to the file.
+        self._events = np.empty((n_groups, len(self._sparse) * self._rows * self._width, 2))
+        self._counts = np.zeros(n_groups, np.int64)
+
         self._file = SpooledTemporaryFile(_IN_MEMORY_BYTES)  # noqa: SIM115
-        self._n_rows = 0
+        self._pieces: list[list[tuple[int, int]]] = [[] for _ in range(n_groups)]
+        self._block, self._added = self._blocks[0], 0
 
     def __enter__(self) -> Self:
         return self
@@ -40,43 +48,85 @@ class Spool:
     def __exit__(self, *_: object) -> None:
         self._file.close()
 
-    def add(self, traces: Traces) -> None:
-        for signal, values in traces.signals.items():
-            rows = slice(self._n_rows, self._n_rows + len(values))
-            is_set = values != 0
-            n_set = np.count_nonzero(is_set)
-            for runs, pieces in zip(self._groups, self._pieces, strict=True) if n_set else ():
-                if n_set < _SPARSE_SHARE * values.size:
-                    places = np.flatnonzero(is_set[:, runs])
-                    kept = values[:, runs][np.divmod(places, runs.stop - runs.start)]
-                    pieces.append(_Piece(signal, rows, self._file.tell(), len(places)))
-                    self._file.writelines([places.astype(np.int64).data, kept.data])
-                else:
-                    pieces.append(_Piece(signal, rows, self._file.tell(), None))
-                    self._file.write(np.ascontiguousarray(values[:, runs]).data)
-        self._n_rows = rows.stop
-        self._last = replace(traces, signals=dict.fromkeys(traces.signals, np.empty(0)))
+    def add(self, samples: Floats) -> None:
+        """Keep one step, as `Master.samples` holds it."""
+        _sort_out(
+            samples,
+            self._sources,
+            self._added,
+            self._n_samples,
+            self._block,
+            self._events,
+            self._counts,
+        )
+        self._added += len(samples)
+        if self._added % self._rows == 0 or self._added == self._n_samples:
+            self._close_block()
 
-    def groups(self) -> Iterator[tuple[slice, Traces]]:
-        """Yield some runs and their traces, which hold only until the next are asked for."""
-        width = self._groups[0].stop
-        buffers = {name: np.zeros(self._n_rows * width) for name in self._last.signals}
-        for runs, pieces in zip(self._groups, self._pieces, strict=True):
-            size = self._n_rows * (runs.stop - runs.start)
-            signals = {
-                name: each[:size].reshape(self._n_rows, -1) for name, each in buffers.items()
-            }
-            written = [self._read(piece, signals[piece.signal]) for piece in pieces]
-            yield runs, replace(self._last, signals=signals, failed=self._last.failed[runs])
-            for target, places in written:
-                target[places] = 0
+    def groups(self) -> Iterator[tuple[slice, dict[str, Floats]]]:
+        """Yield some runs and their signals, which hold only until the next are asked for.
 
-    def _read(self, piece: _Piece, values: Floats) -> tuple[Floats, Integers | slice]:
-        self._file.seek(piece.offset)
-        target = values[piece.rows].reshape(-1)
-        if piece.n_nonzero is None:
-            self._file.readinto(target.data)
-            return target, slice(None)
-        places = np.frombuffer(self._file.read(8 * piece.n_nonzero), np.int64)
-        target[places] = np.frombuffer(self._file.read(8 * piece.n_nonzero))
-        return target, places
+        Each signal has the shape (samples, runs), and each of its runs lies together in memory.
+        """
+        dense = np.empty((len(self._dense), self._width, self._n_samples)).swapaxes(1, 2)
+        sparse = np.zeros((len(self._sparse), self._width, self._n_samples))
+        whole = dict(zip(self._dense + self._sparse, (*dense, *sparse.swapaxes(1, 2)), strict=True))
+        for group, pieces in enumerate(self._pieces):
+            places = []
+            for number, (offset, n_events) in enumerate(pieces):
+                self._file.seek(offset)
+                events = np.frombuffer(self._file.read(16 * n_events))
+                places.append(events[::2].astype(np.int64))
+                sparse.put(places[-1], events[1::2])
+                piece = self._blocks[min(number, self._n_held), group]
+                if number >= self._n_held:
+                    self._file.readinto(piece.data)
+                target = dense[:, number * self._rows : (number + 1) * self._rows]
+                target[:] = piece[:, : target.shape[1]]
+            first = group * self._width
+            n_runs = min(self._width, self._n_runs - first)
+            yield slice(first, first + n_runs), {k: each[:, :n_runs] for k, each in whole.items()}
+            sparse.put(np.concatenate(places), 0.0)
+
+    def _close_block(self) -> None:
+        number = len(self._pieces[0])
+        for group, pieces in enumerate(self._pieces):
+            pieces.append((self._file.tell(), int(self._counts[group])))
+            self._file.write(self._events[group, : self._counts[group]].tobytes())
+            if number >= self._n_held:
+                self._file.write(self._block[group].data)
+        self._counts[:] = 0
+        self._block = self._blocks[min(number + 1, self._n_held)]
+
+
+@compiled
+def _sort_out(
+    samples: Floats,
+    sources: Integers,
+    first_sample: int,
+    n_samples: int,
+    block: Floats,
+    events: Floats,
+    counts: Integers,
+) -> None:
+    """Copy the dense signals into `block`, and add a place and a value to `events` for the rest."""
+    n_groups, n_dense, rows, width = block.shape
+    for i in range(len(samples)):
+        sample = first_sample + i
+        for signal in range(len(sources)):
+            for group in range(n_groups):
+                values = samples[i, sources[signal], group * width : (group + 1) * width]
+                if signal < n_dense:
+                    row = block[group, signal, sample % rows]
+                    for run in range(len(values)):
+                        row[run] = values[run]
+                    continue
+                n_set = 0
+                for run in range(len(values)):
+                    n_set += values[run] != 0
+                for run in range(len(values) if n_set else 0):
+                    if values[run] != 0:
+                        place = ((signal - n_dense) * width + run) * n_samples + sample
+                        events[group, counts[group], 0] = place
+                        events[group, counts[group], 1] = values[run]
+                        counts[group] += 1

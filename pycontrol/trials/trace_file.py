@@ -29,11 +29,11 @@ def open_trace_file(sink: Any) -> pq.ParquetWriter:
     return pq.ParquetWriter(
         sink,
         _SCHEMA,
-        compression="lz4",
-        use_dictionary=list(_NAMES),
-        column_encoding=dict.fromkeys(
-            (*_GLUCOSE, "basal_u", "requested_insulin_u"), "BYTE_STREAM_SPLIT"
-        ),
+        # A request has all the digits that a controller computed, so it hardly shrinks.
+        compression=dict.fromkeys(_SCHEMA.names, "lz4") | {"requested_insulin_u": "none"},
+        use_dictionary=[*_NAMES, "basal_u"],
+        column_encoding=dict.fromkeys(_GLUCOSE, "BYTE_STREAM_SPLIT"),
+        write_batch_size=2**16,
         write_statistics=False,
         write_page_index=False,  # `join_parquet` moves row groups, and would not move an index.
     )
@@ -49,12 +49,5 @@ def write_traces(writer: pq.ParquetWriter, outcomes: pd.DataFrame, traces: Trace
         columns.append(pa.DictionaryArray.from_arrays(indices, list(texts), safe=False))
     columns.append(outcomes["repeat"].to_numpy(np.int32).repeat(n_samples))
     columns.append(np.tile(np.arange(n_samples, dtype=np.int32) * traces.interval_min, n_runs))
-    columns += (_by_run(traces.signals[signal], kind) for signal, kind in _TYPES.items())
+    columns += (np.asarray(traces.signals[name].ravel("F"), kind) for name, kind in _TYPES.items())
     writer.write_table(pa.table(columns, schema=_SCHEMA), row_group_size=n_samples * n_runs)
-
-
-def _by_run(values: np.ndarray, kind: type) -> np.ndarray:
-    turned: np.ndarray = np.empty(values.shape[::-1], kind)
-    for first in range(0, len(values), 64):  # In strips, which stay in the processor's cache.
-        turned[:, first : first + 64] = values[first : first + 64].T
-    return turned.reshape(-1)

@@ -7,7 +7,7 @@ from dataclasses import fields, replace
 
 import numpy as np
 
-from cosim.cohorts.catalog import _load_roster
+from cosim.cohorts.catalog import load_roster
 from cosim.cohorts.cohort import Cohort, Profile
 from cosim.cohorts.profiles import with_profiles
 from cosim.cohorts.roster import Roster
@@ -37,7 +37,7 @@ def resolve_world(setup: Setup, workers: Workers) -> World:
     # A sample of one finds every mistake in the study, and loads the kernel for forked workers.
     one = _SAMPLE_SIZE.sub("sample:1", str(setup.cohort), count=1)
     world = setup.model_copy(update={"cohort": one}).resolve()
-    roster = _load_roster(world.model, str(setup.cohort), setup.seed, setup.parameters)
+    roster = load_roster(world.model, str(setup.cohort), setup.seed, setup.parameters)
     batches = (
         (first, roster.take(np.arange(first, min(first + BATCH, size))))
         for first in range(0, size, BATCH)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from cosim.errors import InputError
 from cosim.files import grid
-from cosim.files.tables import read_table, write_table
+from cosim.files.tables import read_table, table_text, write_table
 
 CLEAN = "patient,minute,dose_u\nZoë,0,0.25\nAl,1440,1.5\n"
 EXPECTED = {"minute": [0, 1440], "dose_u": [0.25, 1.5], "patient": ["Zoë", "Al"]}
@@ -137,3 +137,11 @@ def test_what_is_written_reads_back_exactly(tmp_path_factory, rows):
     table = read_table(path, ["patient", "value"])
     assert table["patient"].tolist() == [name for name, _ in rows]
     np.testing.assert_array_equal(table["value"], [value for _, value in rows])
+
+
+@given(st.lists(st.tuples(st.text('a,"é \n'), st.floats(), st.integers(-9, 2**40), st.booleans())))
+def test_a_table_is_spelt_as_pandas_spells_it(rows):
+    frame = pd.DataFrame(rows, columns=["a, b", "value", "count", "flag"])
+    frame["value"] += 0  # Which leaves no negative zero.
+    frame["perhaps"] = frame["count"].astype("Int64").where(frame["count"] > 0)
+    assert table_text(frame) == frame.to_csv(index=False, lineterminator="\n")

@@ -10,7 +10,7 @@ from pandas.testing import assert_frame_equal
 
 from cosim.errors import InputError
 from cosim.master.setup import Setup
-from cosim.master.traces import Traces
+from cosim.master.traces import SIGNALS
 from cosim.outcomes.scoring import Scoring
 from pycontrol.controllers.basal_bolus import BasalBolus
 from pycontrol.protocol import Dose, Needs
@@ -141,21 +141,23 @@ def test_chunks_hold_every_run_once(n_runs, days, with_traces):
     assert max(map(len, chunks)) <= 1280
 
 
-@given(st.integers(1, 40), st.integers(1, 30), st.integers(1, 12))
-def test_the_spool_gives_back_what_it_took(n_samples, n_runs, block):
-    values = np.random.default_rng(0).normal(size=(n_samples, n_runs))
-    signals = {"dense": values, "sparse": np.where(values > 1, np.nan, 0), "zero": 0 * values}
-    failed = np.arange(n_runs, dtype=np.int8)
+@given(st.integers(1, 20), st.integers(1, 3), st.integers(1, 30), st.sampled_from([0, 3e3, 1e9]))
+def test_the_spool_gives_back_what_it_took(n_steps, per_step, n_runs, held_bytes):
+    shape = (n_steps * per_step, len(SIGNALS), n_runs)
+    samples = np.random.default_rng(0).choice([0, 0, np.nan, 1], shape) * np.arange(1, n_runs + 1)
+    samples[:, SIGNALS.index("glucagon_ug")] = 0
+    kept = SIGNALS[:1] + SIGNALS[2:]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(spool, "GROUP_VALUES", 300)
+        patch.setattr(spool, "GROUP_VALUES", 900)
+        patch.setattr(spool, "_BLOCK_SAMPLES", 50)
+        patch.setattr(spool, "_HELD_BYTES", held_bytes)
         patch.setattr(spool, "_IN_MEMORY_BYTES", 1000)
-        with spool.Spool(n_samples, n_runs, len(signals)) as kept:
-            for first in range(0, n_samples, block):
-                part = {name: each[first : first + block] for name, each in signals.items()}
-                kept.add(Traces(interval_min=5, start_minute_of_day=0, signals=part, failed=failed))
+        with spool.Spool(len(samples), n_runs, kept, per_step) as waiting:
+            for step in np.split(samples, n_steps):
+                waiting.add(step)
             seen = []
-            for runs, traces in kept.groups():
-                seen += traces.failed.tolist()
-                for name, each in signals.items():
-                    assert_array_equal(traces.signals[name], each[:, runs])
-    assert seen == failed.tolist()
+            for runs, signals in waiting.groups():
+                seen += range(n_runs)[runs]
+                for name in kept:
+                    assert_array_equal(signals[name], samples[:, SIGNALS.index(name), runs])
+    assert seen == list(range(n_runs))
