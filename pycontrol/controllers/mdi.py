@@ -66,7 +66,8 @@ class MdiRunToRun(MdiIlc):
     """Injections: mdi-ilc, with each meal's carb ratio learnt run to run from the CGM after it."""
 
     meal_target_mg_dl: GlucoseMgDl = 130.0
-    meal_gain: Gain = 0.5
+    meal_gain: Gain = 0.35
+    correction: bool = True
 
     def start(self, profile: Profile, step_min: int) -> State:
         law = Ilc(

@@ -27,7 +27,7 @@ CONTROLLERS = {
     "mdi": "0.25 U/kg of long-acting insulin and a fixed carb ratio, as in the paper's open loop.",
     "mdi-ilc": "The long-acting dose is learnt from fasting glucose. The paper gives no law for "
     "this, so the law is ours.",
-    "mdi-r2r": "As mdi-ilc, and each meal's carb ratio is learnt run to run. Not in the paper.",
+    "mdi-r2r": "As mdi-ilc, with carb ratios learnt run to run, and meal corrections. Ours too.",
     "sac-ilc-paper": "The paper's state, reward and hyperparameters, on mdi-ilc's long-acting "
     "dose. It learns when to inject far better than how much, and settles on its largest dose. "
     "The paper gives neither that limit nor the length of training, so both are ours.",
