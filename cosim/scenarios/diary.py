@@ -21,7 +21,7 @@ _KINDS: dict[str, tuple[type[Timed], tuple[str, ...]]] = {
     "boluses": (Bolus, ("bolus_u",)),
     "exercise": (Exercise, ("intensity",)),
 }
-_DATE = r"\d[-/.]\d+[-/.]\d|[A-Za-z]{3}"
+_DATE = r"\d[-/.]\d+[-/.]\d|[A-Za-z]{3}|^\d{5}"  # The last is a spreadsheet's day number.
 _ANSWERS = {"yes": True, "y": True, "true": True, "no": False, "n": False, "false": False}
 
 
