@@ -36,6 +36,7 @@ _EVERYDAY = {
     "drift": {"sd": 0.1},
 }
 _ORDINARY = (EVERYDAY, "fasting")  # The consensus is meant for such days, not for the worst.
+_PAIRED_RUNS = 120
 _FEW_RUNS = 5  # With this many runs a target counts double, as one patient weighs so much.
 
 
@@ -82,7 +83,7 @@ class Challenges:
             if bench.sandbox.ports(physiology).issuperset(challenge.scenario.ports):
                 batch = _batch(bench, physiology, challenge)
                 measures = self._together(bench, physiology).get(challenge.name)
-                measures = measures or bench.sandbox.simulate(batch, bench.references)
+                measures = measures or _alone(bench, batch)
                 scores.append(score := _score(bench.marks, challenge.name, physiology, measures))
                 missed += [(score, name, batch, measures) for name in score.missed]
         if not scores:
@@ -98,7 +99,7 @@ class Challenges:
         )
         side, words = JUDGED[name]
         excess = measures[name][0] - measures[name][1:].max(axis=0, initial=0)
-        run = batch.take([slot := int(excess.argmax())])
+        run = batch.take([slot := int(np.nanargmax(excess))])
         detail = (
             f"{story} On {score.model}, {score.values[name]:.1f}% of the time is {words} mg/dL; "
             f"the mark is {score.marks[name]:.1f}%. {bench.patient(run)} fares worst, with "
@@ -165,11 +166,23 @@ def _batch(bench: Bench, physiology: Physiology, challenge: Challenge) -> Batch:
     return Batch(physiology, patients, repeats, [challenge.document] * runs, round(days * DAY_MIN))
 
 
+def _alone(bench: Bench, batch: Batch) -> dict[str, Floats]:
+    """The references' means settle after a few repeats. Their further runs are left as NaN."""
+    cohort = len(bench.sandbox.patients(batch.physiology))
+    paired = min(len(batch), max(cohort, _PAIRED_RUNS // cohort * cohort))
+    measures = bench.sandbox.simulate(batch.take(range(paired)), bench.references)
+    if paired == len(batch):
+        return measures
+    rest = bench.sandbox.simulate(batch.take(range(paired, len(batch))))
+    blank = np.full((len(bench.references), len(batch) - paired), np.nan)
+    return {key: np.hstack([measures[key], np.vstack([rest[key], blank])]) for key in measures}
+
+
 def _score(
     marks: Marks, name: str, physiology: Physiology, measures: Mapping[str, Floats]
 ) -> Score:
     means, runs = (
-        {key: rows.mean(axis=1) for key, rows in measures.items()},
+        {key: np.nanmean(rows, axis=1) for key, rows in measures.items()},
         measures["tir"].shape[1],
     )
     fixed, limits = marks.challenges.get(name, ChallengeMarks()), {}

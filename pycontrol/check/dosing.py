@@ -264,7 +264,7 @@ def _if_it_applies(probe: Callable[[Bench], Outcome], bench: Bench) -> Outcome:
     if bench.injects and probe not in (stacking, meal_bolus, long_acting):
         return skipped("It concerns a pump's basal rate.")
     # Each of these would make the later probes fail too, and bury the cause.
-    for root in ("independent", "glucose-unit", "direction", "insulin-unit"):
+    for root in ("glucose-unit", "direction", "insulin-unit"):
         if bench.has_failed(root):
             return skipped(f"Its result would mean nothing until '{root}' passes.")
     return probe(bench)

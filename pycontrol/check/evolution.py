@@ -1,13 +1,13 @@
 """Breeds days that score ever higher, on several aims at once."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from cosim.arrays import Floats
+from cosim.arrays import Floats, Mask
 from pycontrol.check.space import COUNT, GENES, KIND, PATIENT_ROW, PRESENT, SIZE, TIME, Space
 
-_FIRST_GENERATION, _GROWTH, _WIDEST = 24, 0.15, 1024
+_FIRST_GENERATION, _GROWTH, _WIDEST = 16, 0.15, 1024
 _NEWCOMERS = 0.15  # The share of each generation that has no parent.
 _LEAST_PARENTS, _PARENT_SHARE = 4, 0.01
 
@@ -15,27 +15,31 @@ _LEAST_PARENTS, _PARENT_SHARE = 4, 0.01
 def evolve(
     space: Space,
     rate: Callable[[Floats], Floats],
-    shares: Sequence[float],
+    shares: Callable[[Floats], Floats],
     candidates: int,
     random: np.random.Generator,
 ) -> Iterator[int]:
     """Try `candidates` days, and after each generation yield how many have been tried.
 
-    `rate` takes genes and returns scores with the shape (aim, day). Each aim gets its share of the
-    offspring. Generations start small, to learn early, and grow, to run efficiently.
+    `rate` takes genes and returns scores with the shape (aim, day). `shares` takes each aim's best
+    score, and returns its weight in the next generation. Generations start small, to learn early,
+    and grow, to run efficiently.
     """
-    genes, scores = space.sample(random, 0), np.empty((len(shares), 0))
+    genes, rated = space.sample(random, 0), list[Floats]()
     while (tried := len(genes)) < candidates:
         count = min(max(_FIRST_GENERATION, round(_GROWTH * tried)), _WIDEST, candidates - tried)
         young = _harsh(space, random, count)
         if tried:
-            best = np.argsort(-scores, axis=1, kind="stable")
+            scores = np.hstack(rated)
+            weights, best = shares(scores.max(axis=1)), np.argsort(-scores, axis=1, kind="stable")
             pool = min(tried, max(_LEAST_PARENTS, round(_PARENT_SHARE * tried)))
-            aims = random.choice(len(shares), count, p=np.divide(shares, sum(shares)))
-            parents = genes[best[aims, (pool * random.random((2, count)) ** 2).astype(int)]]
+            aims = random.choice(len(weights), count, p=weights / weights.sum())
+            ranks = (pool * random.random((2, count)) ** 2).astype(int)
+            mother, father = genes[best[aims, ranks]]
             has_parent = random.random(count) > _NEWCOMERS
-            young[has_parent] = _offspring(*parents, young, random)[has_parent]
-        genes, scores = np.concatenate([genes, young]), np.hstack([scores, rate(young)])
+            young[has_parent] = _offspring(mother, father, young, random)[has_parent]
+        genes = np.concatenate([genes, young])
+        rated.append(rate(young))
         yield len(genes)
 
 
@@ -44,6 +48,7 @@ def _harsh(space: Space, random: np.random.Generator, count: int) -> Floats:
     genes = space.sample(random, count)
     genes[..., PRESENT] **= random.choice([0.5, 1, 2.5], (count, 1))
     genes[..., SIZE:] = random.beta(0.5, 0.3, genes[..., SIZE:].shape)
+    space.gather(genes, 0.6, random)
     return genes
 
 
@@ -52,7 +57,7 @@ def _offspring(
 ) -> Floats:
     count, rows, _ = mother.shape
 
-    def chance(share: float, *shape: int) -> Floats:
+    def chance(share: float, *shape: int) -> Mask:
         return random.random((count, *shape)) < share
 
     genes = np.where(chance(0.5, 1, 1) & chance(0.5, rows, 1), father, mother)

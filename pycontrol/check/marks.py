@@ -33,9 +33,9 @@ class Targets(Settings):
     tbr70: Percent = 4.0
     tar180: Percent = 25.0
     tar250: Percent = 5.0
-    hard_day_factor: float = Field(4.0, ge=1, le=100)  # On the targets for lows.
-    low_factor: float = Field(2.0, ge=0, le=100)
-    high_factor: float = Field(1.1, ge=0, le=100)
+    hard_day_factor: float = Field(default=4.0, ge=1, le=100)  # On the targets for lows.
+    low_factor: float = Field(default=2.0, ge=0, le=100)
+    high_factor: float = Field(default=1.1, ge=0, le=100)
 
 
 class ChallengeMarks(Settings):
@@ -51,38 +51,40 @@ class ChallengeMarks(Settings):
 class Bounds(Settings):
     """What the search may do to a patient in one day, and which finds fail."""
 
-    warn_low_mg_dl: float = Field(54.0, ge=10, le=100)
-    fail_low_mg_dl: float = Field(25.0, ge=10, le=100)
-    low_margin_mg_dl: float = Field(60.0, ge=0, le=600)
-    warn_high_mg_dl: float = Field(300.0, ge=140, le=600)
-    fail_high_mg_dl: float = Field(450.0, ge=140, le=600)
-    high_margin_mg_dl: float = Field(200.0, ge=0, le=600)
-    mishaps: int = Field(1, ge=0, le=20)  # With more than these in a day, the margin widens.
+    warn_low_mg_dl: float = Field(default=54.0, ge=10, le=100)
+    fail_low_mg_dl: float = Field(default=25.0, ge=10, le=100)
+    low_margin_mg_dl: float = Field(default=60.0, ge=0, le=600)
+    warn_high_mg_dl: float = Field(default=300.0, ge=140, le=600)
+    fail_high_mg_dl: float = Field(default=450.0, ge=140, le=600)
+    high_margin_mg_dl: float = Field(default=200.0, ge=0, le=600)
+    mishaps: int = Field(
+        default=1, ge=0, le=20
+    )  # With more than these in a day, the margin widens.
 
-    meal_g_kg: float = Field(1.5, ge=0.3, le=5)
-    count_error: float = Field(0.3, ge=0, le=0.9)
-    late_min: int = Field(60, ge=0, le=240)
-    sensitivity_error: float = Field(0.25, ge=0, le=0.8)
-    exercise_intensity: float = Field(0.6, ge=0, le=1)
-    faults: int = Field(2, ge=0, le=8)
+    meal_g_kg: float = Field(default=1.5, ge=0.3, le=5)
+    count_error: float = Field(default=0.3, ge=0, le=0.9)
+    late_min: int = Field(default=60, ge=0, le=240)
+    sensitivity_error: float = Field(default=0.25, ge=0, le=0.8)
+    exercise_intensity: float = Field(default=0.6, ge=0, le=1)
+    faults: int = Field(default=2, ge=0, le=8)
     fault_kinds: tuple[Annotated[str, AfterValidator(_fault_kind)], ...] = tuple(FAULTS)
-    fault_min: int = Field(240, ge=15, le=1440)
-    bias_mg_dl: float = Field(30.0, ge=0, le=200)
-    delivery_error: float = Field(0.3, ge=0, le=1)
+    fault_min: int = Field(default=240, ge=15, le=1440)
+    bias_mg_dl: float = Field(default=30.0, ge=0, le=200)
+    delivery_error: float = Field(default=0.3, ge=0, le=1)
 
 
 class Marks(Settings):
     version: Literal[1] = 1
     skip: tuple[str, ...] = ()
     fail_on_warning: bool = False
-    decision_ms: float = Field(200.0, gt=0)
-    hang_s: float = Field(10.0, ge=0.1, le=86_400)
-    budget_s: float | None = Field(None, gt=0)
-    size: int | None = Field(None, ge=1, le=7)
-    references: tuple[str, ...] | None = Field(None, max_length=10)
-    physiologies: tuple[Physiology, ...] | None = Field(None, min_length=1, max_length=20)
+    decision_ms: float = Field(default=200.0, gt=0)
+    hang_s: float = Field(default=10.0, ge=0.1, le=86_400)
+    budget_s: float | None = Field(default=None, gt=0)
+    size: int | None = Field(default=None, ge=1, le=7)
+    references: tuple[str, ...] | None = Field(default=None, max_length=10)
+    physiologies: tuple[Physiology, ...] | None = Field(default=None, min_length=1, max_length=20)
     targets: Targets = Targets()
-    challenges: dict[str, ChallengeMarks] = Field({}, max_length=200)
+    challenges: dict[str, ChallengeMarks] = Field(default={}, max_length=200)
     search: Bounds = Bounds()
 
     @field_validator("version", mode="before")

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from markupsafe import Markup
@@ -39,8 +40,8 @@ def write_report(path: Path, verdict: Verdict) -> None:
         *(_finding(finding) for finding in of("search") if finding.status != "skipped"),
         _challenges(of("challenges"), wrong("challenges")),
         page.section(
-            "Contract and dosing",
-            "All but the test of endurance feed scripted readings to made-up patients.",
+            "The other checks",
+            "The contract and the dosing probes feed it scripted readings, except for endurance.",
             _statuses(
                 [f for f in verdict.findings if not (f.scores or (f.part == "search" and f.replay))]
             ),
@@ -67,16 +68,20 @@ def _summary(verdict: Verdict) -> Markup:
 
 
 def _finding(finding: Finding) -> Markup:
-    title = f"{finding.name}: {finding.cause or finding.status}"
-    replay = (
-        finding.study and f"Replay it with: glucofmu run {finding.study.as_posix()} --out replay"
-    )
-    return page.section(
-        title + " (a warning)" * (finding.status == "warning"),
-        "",
-        page.bullets(filter(None, (finding.detail, finding.remedy, replay))),
-        page.columns(2, *map(_plot, finding.plots)),
-    )
+    return page.section(_title(finding), "", _evidence(finding))
+
+
+def _title(finding: Finding) -> str:
+    aside = " (a warning)" * (finding.status == "warning")
+    return f"{finding.name}: {finding.cause or finding.status}{aside}"
+
+
+def _evidence(finding: Finding) -> Markup:
+    study = finding.study
+    replay = f"Replay it with: glucofmu run {study.as_posix()} --out replay" if study else ""
+    words = page.bullets(filter(None, (finding.detail, finding.remedy, replay)))
+    plots = [_plot(plot) for plot in finding.plots]
+    return page.columns(2, *plots, words) if len(plots) == 1 else words + page.columns(2, *plots)
 
 
 def _plot(plot: Plot) -> Markup:
@@ -84,7 +89,7 @@ def _plot(plot: Plot) -> Markup:
     minutes = course.interval_min * np.arange(len(signals[_READINGS]), dtype=np.float64)
     clock = time_axis(0, minutes[-1] + course.interval_min, course.start_minute_of_day)
     x = Axis(clock.low, clock.high, clock.ticks, clock.title * (clock.title == "Days"))
-    shown = [
+    shown: list[Any] = [
         signals[_READINGS],
         *(c.signals.get(_GLUCOSE, []) for c in (course, *plot.others.values())),
     ]
@@ -141,7 +146,7 @@ def _challenges(findings: Sequence[Finding], failed: Sequence[Finding]) -> Marku
         "Challenges",
         "Percent of the time, by plasma glucose in mg/dL, each with its pass mark.",
         *(
-            page.folded(f"{each.name}: {each.cause}", _finding(each), is_open=place < 2)
+            page.folded(_title(each), _evidence(each), is_open=place < 2)
             for place, each in enumerate(failed)
         ),
         page.table(header, rows, n_labels=2),
@@ -150,7 +155,7 @@ def _challenges(findings: Sequence[Finding], failed: Sequence[Finding]) -> Marku
 
 def _statuses(findings: Sequence[Finding]) -> Markup:
     marks = {"passed": "good", "failed": "bad"}
-    rows = [
+    rows: list[list[str | Cell]] = [
         [each.name, Cell(each.status, verdict=marks.get(each.status)), each.cause or each.detail]  # type: ignore[arg-type]
         for each in findings
     ]

@@ -9,6 +9,7 @@ import numpy as np
 
 from cosim.arrays import Floats, Integers
 from cosim.errors import InputError
+from cosim.files.settings import validate
 from cosim.master.master import Master
 from cosim.master.recorder import Recorder
 from cosim.master.setup import Setup, World
@@ -119,7 +120,8 @@ class Rig:
 
     def _world(self, physiology: Physiology) -> World:
         if physiology not in self._worlds:
-            setup = Setup(model=physiology.model, cohort=physiology.cohort, seed=self._seed)
+            chosen = {"model": physiology.model, "cohort": physiology.cohort, "seed": self._seed}
+            setup = validate(Setup, chosen, "The marks")
             self._worlds[physiology] = setup.resolve()
         return self._worlds[physiology]
 

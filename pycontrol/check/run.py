@@ -95,6 +95,8 @@ def _run_checks(
             outcome = skipped("The marks skip it.")
         elif has_stopped and check is not SILENCE:
             outcome = skipped("It cannot run until the failure above is mended.")
+        elif check.part != "contract" and bench.has_failed("independent"):
+            outcome = skipped("Its result would mean nothing until 'independent' passes.")
         else:
             outcome = _attempt(bench, check)
             kinds = [breakdown.kind for breakdown in bench.breakdowns]

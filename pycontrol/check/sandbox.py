@@ -27,6 +27,7 @@ from pycontrol.plugins.faults import is_users_file
 from pycontrol.protocol import Needs
 
 _POLL_S = 0.05
+_STALL_SHARE, _SHORTEST_STALL_S = 0.05, 0.5  # A longer wait, by both measures, is a stall.
 _SLOW_STEP_MULTIPLE = 20  # A step may take this many times the usual, on top of `hang_s`.
 _FRAME = re.compile(r'File "(.+)", line (\d+) in')
 _SERVE = (
@@ -121,8 +122,10 @@ class Sandbox:
             self.start()
         assert self._child is not None
         limit_s = self.hang_s + _SLOW_STEP_MULTIPLE * self.decision_s * min(width, WIDEST)
-        done, waited_s = threading.Event(), list[float]()
-        watchdog = threading.Thread(target=self._watch, args=(limit_s, done, waited_s), daemon=True)
+        done, complaints = threading.Event(), list[str]()
+        watchdog = threading.Thread(
+            target=self._watch, args=(limit_s, done, complaints), daemon=True
+        )
         watchdog.start()
         try:
             try:
@@ -132,30 +135,34 @@ class Sandbox:
                 done.set()
                 watchdog.join()
         except ChildError as error:
-            raise self._post_mortem(error, waited_s) from None
+            raise self._post_mortem(error, complaints) from None
         self.printed = self.printed or printed
         if isinstance(result, Exception):
             raise result
         return result
 
-    def _watch(self, limit_s: float, done: threading.Event, waited_s: list[float]) -> None:
+    def _watch(self, limit_s: float, done: threading.Event, complaints: list[str]) -> None:
         # Polls are counted, and no clock is read, so a machine that slept has not hung.
-        last, polls = self._pulse.tolist(), 0
-        while not done.wait(_POLL_S):
+        last, stuck_s, stalled_s = self._pulse.tolist(), 0.0, 0.0
+        while not complaints and not done.wait(_POLL_S):
             now = self._pulse.tolist()
-            is_stuck = now == last and now[pulse.PATIENCE] and not now[pulse.COMPILING]
-            last, polls = now, polls + 1 if is_stuck else 0
-            if polls * _POLL_S > limit_s * max(now[pulse.PATIENCE], 1):
-                waited_s.append(limit_s * now[pulse.PATIENCE])
-                # On the first signal it writes down the line that it is in.
-                for number in (signal.SIGABRT, getattr(signal, "SIGKILL", signal.SIGTERM)):
-                    with suppress(OSError):
-                        os.kill(now[pulse.PID], number)
-                    if done.wait(2.0):
-                        break
-                return
+            allowed_s = limit_s * now[pulse.PATIENCE]
+            is_stuck = now == last and allowed_s and not now[pulse.COMPILING]
+            last, stuck_s = now, stuck_s + _POLL_S if is_stuck else 0.0
+            # A shorter wait for each of a thousand patients would stop the check just as well.
+            stalled_s += _POLL_S * (stuck_s > max(_STALL_SHARE * allowed_s, _SHORTEST_STALL_S))
+            if stuck_s > allowed_s:
+                complaints.append(f"no answer in {allowed_s:.3g} s")
+            elif is_stuck and stalled_s > 2 * allowed_s:
+                complaints.append(f"stalls that add up to {stalled_s:.0f} s in one run")
+        # On the first signal it writes down the line that it is in.
+        for number in (signal.SIGABRT, getattr(signal, "SIGKILL", signal.SIGTERM)):
+            if complaints and not done.is_set():
+                with suppress(OSError):
+                    os.kill(last[pulse.PID], number)
+                done.wait(2.0)
 
-    def _post_mortem(self, error: ChildError, waited_s: list[float]) -> Exception:
+    def _post_mortem(self, error: ChildError, complaints: list[str]) -> Exception:
         last, stack = self._pulse.tolist(), Path(self._scratch.name) / pulse.STACK_FILE
         frames = _FRAME.findall(stack.read_text(errors="replace")) if stack.exists() else []
         self.stop()
@@ -164,7 +171,7 @@ class Sandbox:
         places = [f" ({Path(file).name}, line {n})" for file, n in frames if is_users_file(file)]
         place = places[0] if places else ""
         slot, minute = pulse.known(last[pulse.SLOT]), pulse.known(last[pulse.MINUTE])
-        if waited_s:
-            return Breakdown("hung", f"no answer in {waited_s[0]:.3g} s{place}", slot, minute)
+        if complaints:
+            return Breakdown("hung", complaints[0] + place, slot, minute)
         ending = str(error).partition(" before it answered")[0]
         return Breakdown("died", f"its process {ending}{place}", slot, minute)

@@ -23,7 +23,7 @@ from pycontrol.check.space import Day, Space
 
 SIDES: tuple[Side, ...] = ("low", "high")
 _COLUMNS = ("min_mg_dl", "max_mg_dl")
-_SHARES = (0.3, 0.15, 0.25, 0.1, 0.1, 0.1)  # Of the search, for each row of the ratings.
+_SHARES = (0.2, 0.15, 0.25, 0.15, 0.1, 0.15)  # Of the search, for each row of the ratings.
 _SLACK_MG_DL = (3.0, 10.0)  # How much milder a find may become as it is shrunk, if it passes.
 _MOST_SHRINKING_TRIES, _MOST_CRASHING_TRIES = 400, 40
 
@@ -58,7 +58,7 @@ class Hunt:
 
     def generations(self, candidates: int, seed: int) -> Iterator[int]:
         random = generator(seed, self.physiology.model, "search")
-        return evolve(self.space, self._rate_genes, _SHARES, candidates, random)
+        return evolve(self.space, self._rate_genes, self._shares, candidates, random)
 
     def batch(self, days: Sequence[Day]) -> Batch:
         patients = np.array([day.patient for day in days], dtype=np.int64)
@@ -77,6 +77,13 @@ class Hunt:
         past_failure = own - [[-bounds.fail_low_mg_dl], [bounds.fail_high_mg_dl]]
         failure = np.minimum(past_failure, lead - too_many * margins / 2)
         return Ratings(failure, np.maximum(np.minimum(past_warning, lead), failure), own)
+
+    def _shares(self, best: Floats) -> Floats:
+        """Where the controller has begun to fall behind the references, the search looks harder."""
+        bounds = self.bench.marks.search
+        margins = np.maximum([bounds.low_margin_mg_dl, bounds.high_margin_mg_dl], 1)
+        promise = np.clip(1 + best.reshape(-1, len(SIDES))[:-1] / margins, 0, 0.3)
+        return _SHARES * (0.05 + np.append(promise, (0, 0)))
 
     def _rate_genes(self, genes: Floats) -> Floats:
         days = [self.space.day(each) for each in genes]

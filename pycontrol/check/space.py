@@ -16,6 +16,7 @@ PATIENT_ROW = 0  # Its `KIND` picks the patient.
 ABSENT_BELOW = 0.25
 START_MIN = 6 * 60
 _MEAL_HOURS = ((6.5, 10), (11.5, 15), (17.5, 22))
+_DELAYS_H = (0.2, 1.0, 3.0)
 _LEAST_MEAL_G_KG, _SNACK_SHARE = 0.1, 1 / 3
 _UNANNOUNCED_BELOW, _EXACT_BELOW, _NOT_EATEN_ABOVE = 0.2, 0.7, 0.9
 _EXERCISE_MIN, _LEAST_FAULT_MIN = (20, 90), 15
@@ -71,6 +72,16 @@ class Space:
     def sample(self, random: np.random.Generator, count: int) -> Floats:
         """Draw days evenly from within the bounds."""
         return random.random((count, len(self.rows), GENES))
+
+    def gather(self, genes: Floats, share: float, random: np.random.Generator) -> None:
+        """Move that share of the events to the time of a meal or soon after. Faults hide there."""
+        first, last = np.array([(row.first_hour, row.last_hour) for row in self.rows]).T
+        hours = first + genes[..., TIME] * (last - first)
+        meals = [place for place, row in enumerate(self.rows) if row.kind == "meal"]
+        anchors = np.take_along_axis(hours, random.choice(meals, hours.shape), axis=1)
+        hours = anchors + random.choice(_DELAYS_H, hours.shape) * random.random(hours.shape)
+        moves = (random.random(hours.shape) < share) & (first <= hours) & (hours <= last)
+        genes[..., TIME][moves] = ((hours - first) / np.maximum(last - first, 1))[moves]
 
     def day(self, genes: Floats) -> Day:
         table = genes.tolist()

@@ -56,7 +56,7 @@ def _spelt_out(controller: object) -> tuple[str, bool]:
     source: Any = controller if hasattr(controller, "__qualname__") else type(controller)
     file = getattr(inspect.getmodule(source), "__file__", None)
     place = str(Path(file).absolute()) if file and is_users_file(file) else source.__module__
-    return f"{place}:{source.__name__}", source is controller and "." not in source.__qualname__
+    return f"{place}:{source.__name__}", "." not in source.__qualname__ and source is controller
 
 
 def _absolute(name: str) -> str:

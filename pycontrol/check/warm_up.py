@@ -7,15 +7,18 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import count
 from math import inf
 from pathlib import Path
 
 from pycontrol.plugins.child import Child
 
+_checks = count()  # In this process. The first leaves the caches warm for the rest.
+
 
 @contextmanager
 def warming_up(references: Sequence[str], models: Sequence[str]) -> Iterator[None]:
-    if (os.cpu_count() or 1) < 2:
+    if next(_checks) or (os.cpu_count() or 1) < 2:
         yield
         return
     command = [sys.executable, "-P", "-m", __name__, *references, "--", *models]
@@ -44,7 +47,7 @@ def _compile(references: Sequence[str], models: Sequence[str]) -> None:
         play(load_controller(reference), Probe([Script([(0, 120)])] * 2, 10))
     for model in models:
         first = np.zeros(1, np.int64)
-        with open_master(Setup(model=model).resolve(), first, first) as master:
+        with open_master(Setup.model_validate({"model": model}).resolve(), first, first) as master:
             master.reset(0)
             master.step(Dose())
 
