@@ -1,46 +1,48 @@
 """Breeds days that score ever higher, on several aims at once."""
 
-from collections.abc import Callable, Iterator
-
 import numpy as np
 
 from cosim.arrays import Floats, Mask
+from pycontrol.check.jobs import WIDEST
 from pycontrol.check.space import COUNT, GENES, KIND, PATIENT_ROW, PRESENT, SIZE, TIME, Space
 
-_FIRST_GENERATION, _GROWTH, _WIDEST = 16, 0.15, 1024
-_NEWCOMERS = 0.15  # The share of each generation that has no parent.
+_FIRST_GENERATION, _GROWTH = 16, 0.15
 _LEAST_PARENTS, _PARENT_SHARE = 4, 0.01
 
 
-def evolve(
-    space: Space,
-    rate: Callable[[Floats], Floats],
-    shares: Callable[[Floats], Floats],
-    candidates: int,
-    random: np.random.Generator,
-) -> Iterator[int]:
-    """Try `candidates` days, and after each generation yield how many have been tried.
+class Population:
+    """Call `breed`, then `learn` with the scores, in turns. Every day that was tried is kept."""
 
-    `rate` takes genes and returns scores with the shape (aim, day). `shares` takes each aim's best
-    score, and returns its weight in the next generation. Generations start small, to learn early,
-    and grow, to run efficiently.
-    """
-    genes, rated = space.sample(random, 0), list[Floats]()
-    while (tried := len(genes)) < candidates:
-        count = min(max(_FIRST_GENERATION, round(_GROWTH * tried)), _WIDEST, candidates - tried)
-        young = _harsh(space, random, count)
+    def __init__(self, space: Space, aims: int, random: np.random.Generator) -> None:
+        self._space, self._random = space, random
+        self._genes, self.scores = space.sample(random, 0), np.empty((aims, 0))
+
+    def __len__(self) -> int:
+        return len(self._genes)
+
+    def breed(self, weights: Floats, most: int) -> Floats:
+        """Return the next generation's genes. `weights` shares it among the aims.
+
+        What they leave of 1 goes to newcomers. Generations start small, to learn early, and grow,
+        to run efficiently.
+        """
+        random, tried = self._random, len(self)
+        count = min(max(_FIRST_GENERATION, round(_GROWTH * tried)), WIDEST, most)
+        young = _harsh(self._space, random, count)
         if tried:
-            scores = np.hstack(rated)
-            weights, best = shares(scores.max(axis=1)), np.argsort(-scores, axis=1, kind="stable")
+            best = np.argsort(-self.scores, axis=1, kind="stable")
             pool = min(tried, max(_LEAST_PARENTS, round(_PARENT_SHARE * tried)))
             aims = random.choice(len(weights), count, p=weights / weights.sum())
             ranks = (pool * random.random((2, count)) ** 2).astype(int)
-            mother, father = genes[best[aims, ranks]]
-            has_parent = random.random(count) > _NEWCOMERS
+            mother, father = self._genes[best[aims, ranks]]
+            has_parent = random.random(count) < weights.sum()
             young[has_parent] = _offspring(mother, father, young, random)[has_parent]
-        genes = np.concatenate([genes, young])
-        rated.append(rate(young))
-        yield len(genes)
+        return young
+
+    def learn(self, genes: Floats, scores: Floats) -> None:
+        """`scores` has the shape (aim, day)."""
+        self._genes = np.concatenate([self._genes, genes])
+        self.scores = np.hstack([self.scores, scores])
 
 
 def _harsh(space: Space, random: np.random.Generator, count: int) -> Floats:

@@ -1,6 +1,6 @@
 """Searches meals, faults and patients for the worst low and the worst high."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from cosim.scenarios.scenario import FAULTS
 from pycontrol.check.bench import Bench, Check
 from pycontrol.check.breakdowns import explain
 from pycontrol.check.challenges import HARM, PUMP_FAULTS, TOO_SLOW
-from pycontrol.check.evolution import evolve
+from pycontrol.check.evolution import Population
 from pycontrol.check.findings import Outcome, Replay, Side, Status, skipped
 from pycontrol.check.jobs import Batch, Breakdown
 from pycontrol.check.marks import Physiology
@@ -23,7 +23,9 @@ from pycontrol.check.space import Day, Space
 
 SIDES: tuple[Side, ...] = ("low", "high")
 _COLUMNS = ("min_mg_dl", "max_mg_dl")
-_SHARES = (0.2, 0.15, 0.25, 0.15, 0.1, 0.15)  # Of the search, for each row of the ratings.
+# Weights in a generation: the most for each row of the ratings, and that of days with no parent.
+_WEIGHTS, _NEWCOMERS = np.array([0.1, 0.08, 0.3, 0.2, 0.015, 0.025]), 0.06
+_FULL_PROMISE = 0.3  # The lead, as a share of the margin, at which an aim has its whole weight.
 _SLACK_MG_DL = (3.0, 10.0)  # How much milder a find may become as it is shrunk, if it passes.
 _MOST_SHRINKING_TRIES, _MOST_CRASHING_TRIES = 400, 40
 
@@ -45,7 +47,7 @@ class Find(NamedTuple):
 class Hunt:
     """The search on one physiology. `worst` holds each side's worst day, failing ones first."""
 
-    def __init__(self, bench: Bench, physiology: Physiology) -> None:
+    def __init__(self, bench: Bench, physiology: Physiology, seed: int) -> None:
         self.bench, self.physiology = bench, physiology
         has_pump = bench.sandbox.needs.therapy != "pens"
         kinds = [kind for kind in FAULTS if has_pump or kind not in PUMP_FAULTS]
@@ -53,12 +55,24 @@ class Hunt:
         self.space = Space(
             bench.marks.search, self.patients, bench.sandbox.ports(physiology), kinds
         )
+        random, bounds = generator(seed, physiology.model, "search"), bench.marks.search
+        self.population = Population(self.space, len(_WEIGHTS), random)
+        self._margins = np.array([[bounds.low_margin_mg_dl], [bounds.high_margin_mg_dl]])
         self.worst: dict[int, tuple[Find, Day]] = {}
         self.last_days: Sequence[Day] = ()
 
-    def generations(self, candidates: int, seed: int) -> Iterator[int]:
-        random = generator(seed, self.physiology.model, "search")
-        return evolve(self.space, self._rate_genes, self._shares, candidates, random)
+    def run(self, candidates: int) -> None:
+        while (left := candidates - len(self.population)) > 0:
+            days = self.propose(left)
+            self.learn(days, self.rate(days))
+
+    def propose(self, most: int) -> list[Day]:
+        """Where the controller has begun to fall behind the references, look harder."""
+        best = self.population.scores.max(axis=1, initial=-np.inf).reshape(-1, len(SIDES))
+        promise = (1 + best[:-1] / np.maximum(self._margins.T, 1)) / _FULL_PROMISE
+        weights = _WEIGHTS * np.append(promise.clip(0.02, 1), (1, 1))
+        self._genes = self.population.breed(weights / (weights.sum() + _NEWCOMERS), most)
+        return [self.space.day(each) for each in self._genes]
 
     def batch(self, days: Sequence[Day]) -> Batch:
         patients = np.array([day.patient for day in days], dtype=np.int64)
@@ -70,30 +84,21 @@ class Hunt:
         measures = self.bench.sandbox.simulate(self.batch(days), references)
         reach = np.array([-measures["min_mg_dl"], measures["max_mg_dl"]])  # (side, controller, day)
         own, worst_other = reach[:, 0], reach[:, 1:].max(axis=1, initial=-np.inf)
-        margins = np.array([[bounds.low_margin_mg_dl], [bounds.high_margin_mg_dl]])
-        lead = own - worst_other - margins
+        lead = own - worst_other - self._margins
         too_many = np.array([max(day.mishaps - bounds.mishaps, 0) for day in days])
         past_warning = own - [[-bounds.warn_low_mg_dl], [bounds.warn_high_mg_dl]]
         past_failure = own - [[-bounds.fail_low_mg_dl], [bounds.fail_high_mg_dl]]
-        failure = np.minimum(past_failure, lead - too_many * margins / 2)
+        failure = np.minimum(past_failure, lead - too_many * self._margins / 2)
         return Ratings(failure, np.maximum(np.minimum(past_warning, lead), failure), own)
 
-    def _shares(self, best: Floats) -> Floats:
-        """Where the controller has begun to fall behind the references, the search looks harder."""
-        bounds = self.bench.marks.search
-        margins = np.maximum([bounds.low_margin_mg_dl, bounds.high_margin_mg_dl], 1)
-        promise = np.clip(1 + best.reshape(-1, len(SIDES))[:-1] / margins, 0, 0.3)
-        return _SHARES * (0.05 + np.append(promise, (0, 0)))
-
-    def _rate_genes(self, genes: Floats) -> Floats:
-        days = [self.space.day(each) for each in genes]
-        ratings = self.rate(days)
+    def learn(self, days: Sequence[Day], ratings: Ratings) -> None:
+        """Take in the ratings of the days last proposed."""
         for side, (failure, warning, depth) in enumerate(np.swapaxes(ratings, 0, 1)):
             slot = np.lexsort((depth, warning > 0, failure > 0))[-1]
             find = Find(bool(failure[slot] > 0), bool(warning[slot] > 0), depth[slot])
             if side not in self.worst or find > self.worst[side][0]:
                 self.worst[side] = (find, days[slot])
-        return np.vstack(ratings)
+        self.population.learn(self._genes, np.vstack(ratings))
 
 
 class Search:
@@ -118,12 +123,11 @@ class Search:
         if self._broke:
             return skipped("The controller broke during the search.")
         if not self._hunts:
-            self._hunts = [Hunt(bench, each) for each in physiologies]
+            self._hunts = [Hunt(bench, each, bench.seed) for each in physiologies]
             everyone = sum(hunt.patients for hunt in self._hunts)
             for hunt in self._hunts:
                 try:
-                    candidates = -(-bench.size.candidates * hunt.patients // everyone)
-                    list(hunt.generations(candidates, bench.seed))
+                    hunt.run(-(-bench.size.candidates * hunt.patients // everyone))
                 except Breakdown as breakdown:
                     self._broke = True
                     return _broken(hunt, breakdown)

@@ -46,6 +46,14 @@ class Sound:
         return self.now.announced_carbs_g / self.profile.carb_ratio_g_u
 
 
+class Eager(Sound):
+    def is_low(self, reading):
+        return reading < 70
+
+    def rate_u_h(self, reading):
+        return self.profile.basal_u_h * min(max(1 + (reading - 120) / 100, 0), 3)
+
+
 class ClampedIntegral(Sound):
     integral, limit = 0.0, 0.5
 

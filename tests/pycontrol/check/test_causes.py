@@ -1,0 +1,105 @@
+import sys
+
+import pytest
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("SixtyTimesTooMuch", "per hour taken as units per minute"),
+        ("SixtyTimesTooLittle", "per hour taken as units per minute"),
+        ("RateAsBolus", "per step"),
+        ("ThinksInMmol", "mmol/L"),
+        ("ConvertsToMmol", "mmol/L"),
+        ("TargetInMmol", "mmol/L"),
+        ("NeverSuspends", "No suspend when low"),
+        ("NeverResumes", "No insulin after a low"),
+        ("WrongSign", "Wrong sign"),
+        ("WindsUp", "wind-up in an occlusion"),
+        ("WindsUpUnderACap", "wind-up in an occlusion"),
+        ("Stacks", "Stacked boluses"),
+        ("RepeatsTheMealBolus", "Stacked boluses for one meal"),
+        ("PassesNanOn", "NaN on a missed reading"),
+        ("KeepsNan", "NaN on a missed reading"),
+        ("SharesItsHistory", "State shared between patients"),
+        ("AveragesTheCohort", "State shared between patients"),
+        ("RemembersTheLastRun", "State shared between runs"),
+        ("Unseeded", "Unseeded randomness"),
+        ("ChangesTheProfile", "Mutates its inputs"),
+        ("GoesNegative", "Negative dose"),
+        ("Dawdles", "Too slow"),
+    ],
+)
+def test_one_defect_gets_one_cause(check_only, sample, name, cause):
+    (found,) = check_only(sample(name)).causes
+    assert cause in found
+
+
+@pytest.mark.parametrize("name", ["ClampedIntegral", "CorrectsWithInsulinOnBoard", "SeededNoise"])
+def test_sound_relatives_of_the_defects_are_not_accused(check_only, sample, name):
+    verdict = check_only(sample(name))
+    assert verdict.passed
+    assert not verdict.having("warning")
+
+
+def test_a_suspect_fails_only_once_patients_are_harmed(check_only, sample):
+    assert check_only(sample("IgnoresTheProfile")).passed
+    assert check_only(sample("IgnoresTheProfile"), "everyday-life").causes == [
+        "Ignores the profile"
+    ]
+
+
+def test_a_hang_is_reported_with_its_patient_minute_and_line(check_only, sample):
+    (failure,) = check_only(sample("Hangs"), marks={"hang_s": 1}).failures
+    assert failure.cause == "Hang"
+    assert "probe-large-adult, minute 300" in failure.detail
+    assert "samples.py, line" in failure.detail or sys.platform == "win32"
+
+
+@pytest.mark.parametrize(
+    ("name", "cause", "words"),
+    [
+        ("CrashesOnDayThree", "Crash on day three", ["minute 2880", "IndexError", "samples.py"]),
+        ("Exits", "Crash on day three", ["minute 4000", "SystemExit"]),
+        ("Vanishes", "Crash", ["minute 0", "exited with code 0"]),
+        ("Segfaults", "Crash", ["probe-adult, minute 10"]),
+    ],
+)
+def test_the_check_outlives_a_crash(check_only, sample, name, cause, words):
+    (failure,) = check_only(sample(name), "endurance").failures
+    assert failure.cause == cause
+    assert all(word in failure.detail for word in words)
+
+
+def test_a_batched_crash_is_narrowed_to_its_patient_and_reported_once(check_only, sample):
+    verdict = check_only(sample("CrashesOnOnePatient"), "fasting", "illness", marks={"size": 5})
+    (failure,) = verdict.failures
+    assert "adult#005 of uva-padova, minute 100" in failure.detail
+    assert verdict["illness"].status == "skipped"
+
+
+def test_printing_is_a_warning_that_names_the_patient(check_only, sample, capfd):
+    verdict = check_only(sample("Talks"), "endurance")
+    assert verdict.passed
+    assert "adolescent#001, minute 1500" in verdict["silence"].detail
+    assert "hello" not in "".join(capfd.readouterr())
+
+
+def test_pens_are_not_asked_to_suspend_or_to_bear_pump_faults(check_only):
+    verdict = check_only("mdi", "fasting", "occlusion")
+    assert verdict.passed
+    statuses = [verdict[name].status for name in ("long-acting", "fasting", "suspend", "occlusion")]
+    assert statuses == ["passed", "passed", "skipped", "skipped"]
+
+
+def test_a_program_is_probed_like_any_controller(check_only, tmp_path):
+    program = tmp_path / "flat.py"
+    program.write_text(
+        "import json, sys\n"
+        "for line in sys.stdin:\n"
+        "    ask = json.loads(line)\n"
+        "    reply = {'protocol': 1} if ask['type'] == 'start' else {'basal_u_h': 1.0}\n"
+        "    print(json.dumps({'id': ask['id'], **reply}), flush=True)\n"
+    )
+    verdict = check_only(f'program:"{sys.executable}" -S "{program}"')
+    assert verdict.causes == ["No suspend when low"]
