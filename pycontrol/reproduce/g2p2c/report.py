@@ -58,7 +58,7 @@ def sections(bench: Bench, quartiles: Mapping[tuple[Plant, str], Floats], runs: 
             "a failed day (a reading of 40 or 600 mg/dL) only up to its failure. Mean ± standard "
             "deviation across subjects.",
             *_tables(bench, OLD.their_scoring, with_record=True),
-            page.facts(CONTROLLERS),
+            page.bullets(f"{name}: {about}" for name, about in CONTROLLERS.items()),
         ),
         page.section(
             "The correct plant",

@@ -67,7 +67,7 @@ def sections(trials: Mapping[tuple[str, str], Trial], patients: int) -> list[Blo
                 _table(model, trial, {"Paper: PPO": _PAPER[model]})
                 for model, trial in direct.items()
             ),
-            page.facts(CONTROLLERS),
+            page.bullets(f"{name}: {about}" for name, about in CONTROLLERS.items()),
         ),
         page.section(
             "Insulin under the skin",
