@@ -1,9 +1,9 @@
 """How well `glucofmu fit` recovers hidden patients: python benchmarks/fit.py CASE [COUNT] [SEED].
 
 Each patient lives ten days on basal-bolus therapy with random meals and a Dexcom G6. The fit gets
-the first seven as a plain table, without the weight. The ensemble is then simulated on the inputs of
-all ten, and the last three are compared with true plasma glucose. Patient and ensemble also spend
-those three days' meals on PID control, each with its own therapy profile.
+the first seven as a plain table, without the weight. The ensemble is then simulated on the inputs
+of all ten, and the last three are compared with true plasma glucose. Patient and ensemble also eat
+those three days' meals under PID control, each with its own therapy profile.
 """
 
 import sys
@@ -26,6 +26,7 @@ from cosim.records.load import read_record
 from pycontrol.trials.evaluate import evaluate
 
 SEEN, ALL = 7 * 288, 10 * 288  # Samples.
+UNBIASED = {"name": "dexcom-g6-typical", "gain": (1, 0, 0), "offset_mg_dl": 0}
 ROUGH = {"base": "random-meals", "all_meals": {"count_sd": 0.25}, "drift": {"sd": 0.15}}
 
 
@@ -36,22 +37,29 @@ class Case(NamedTuple):
     scenario: Any = "random-meals"
     is_left_out: bool = False  # The prior is learnt from the other patients.
     logged: str = "carbs_g"
+    sensor: Any = "dexcom-g6"
 
 
 CASES = {
     "public": Case(),
     "left-out": Case(is_left_out=True),
     "sampled": Case(cohort="sample:30"),
+    "unbiased": Case(cohort="sample:30", sensor=UNBIASED),
     "rough": Case(cohort="sample:30", scenario=ROUGH, logged="announced_carbs_g"),
     "from-hovorka": Case("hovorka", "sample:30"),
-    "hovorka": Case("hovorka", "sample:30", "hovorka"),
-    "mvp": Case("mvp", "sample:30", "mvp"),
 }
 
 
 def measure(case: Case, cohort: Cohort, row: int, seed: int, folder: Path) -> dict[str, float]:
     patient = cohort.take(np.array([row]))
-    world = Setup(model=case.truth, cohort=patient, scenario=case.scenario, days=10, seed=seed)
+    world = Setup(
+        model=case.truth,
+        cohort=patient,
+        scenario=case.scenario,
+        sensor=case.sensor,
+        days=10,
+        seed=seed,
+    )
     traces = evaluate(world.resolve(), "basal-bolus", keep_traces=True).traces
     lived = pd.DataFrame({name: values[:, 0] for name, values in traces.signals.items()})
     table = {

@@ -1,7 +1,7 @@
 """Fits a model to a record, and checks the fit on days that it has not seen."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -30,6 +30,7 @@ UNDETERMINED = 0.7  # A parameter that keeps more of its spread than this is the
 
 _LEFT_OUT_SHARE = 0.25
 _FEWEST_DAYS_TO_CHECK = 1.75
+_MOST_BASAL_U_H = 35
 _SENSOR_RANGE_MG_DL = (39, 401)
 
 
@@ -67,6 +68,7 @@ def fit_record(
     model: Model,
     *,
     weight_kg: float | None = None,
+    basal_u_h: float | None = None,
     days: int = USUAL_DAYS,
     members: int = USUAL_MEMBERS,
     seed: int = 0,
@@ -75,7 +77,8 @@ def fit_record(
 ) -> Fit:
     """Return an ensemble of patients who would all have given about these readings.
 
-    The last `days` days count. The prior is learnt from `population`, by default the model's own.
+    The last `days` days count. `basal_u_h` is a pump's constant rate, for a record that lacks it.
+    The prior is learnt from `population`, by default the model's own.
     """
     if reason := why_unsupported(model):
         raise InputError(
@@ -84,6 +87,8 @@ def fit_record(
         )
     if not 1 <= members <= MOST_MEMBERS:
         raise InputError(f"An ensemble has 1 to {MOST_MEMBERS:,} members, not {members:,}.")
+    if basal_u_h is not None:
+        record = _with_basal(record, basal_u_h)
     history = history_of(record, days, needs_insulin=_needs_insulin(model))
     space = space_of(model, population_prior(model, population), history, weight_kg)
     bench, rng = Bench(model, history), generator(seed, "fit", "candidates")
@@ -129,6 +134,17 @@ def fit_record(
         unit=record.unit,
         notes=(*history.notes, *record.notes),
     )
+
+
+def _with_basal(record: Record, basal_u_h: float) -> Record:
+    if not 0 < basal_u_h <= _MOST_BASAL_U_H:
+        raise InputError(
+            f"A basal rate is above 0 and up to {_MOST_BASAL_U_H} U/h, not {basal_u_h}."
+        )
+    if (record.basal_u_h > 0).any():
+        raise InputError("The record has basal rates of its own. Leave out --basal.")
+    since = pd.DatetimeIndex([record.glucose_mg_dl.index.min() - pd.Timedelta(days=1)])
+    return replace(record, basal_u_h=pd.Series(basal_u_h, since))
 
 
 def _needs_insulin(model: Model) -> bool:

@@ -9,6 +9,7 @@ from cosim.arrays import Floats, Integers, Mask
 from cosim.errors import InputError
 from cosim.fitting.insulin import Insulin, insulin_of
 from cosim.records.record import Record, Timed
+from cosim.records.times import seconds_of
 from cosim.scenarios.scenario import DAY_MIN, Scenario
 
 USUAL_DAYS, MOST_DAYS = 14, 28
@@ -18,7 +19,7 @@ _EATING_G_MIN = Scenario().eating_g_min
 _SAME_MEAL_MIN = 5  # A table may spread one meal over consecutive rows.
 LARGEST_MEAL_G = 1000
 _ACTION_MIN = 360  # How long a meal or a bolus matters most.
-_UNLOGGED_MIN = DAY_MIN  # So long without a meal is taken as a lapse in the log.
+_UNLOGGED_MIN = DAY_MIN  # So long without an entry is taken as a lapse in the log.
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,8 @@ def history_of(record: Record, days: int = USUAL_DAYS, *, needs_insulin: bool = 
     """Return the last `days` days on which readings, meals and insulin were all recorded."""
     if not 1 <= days <= MOST_DAYS:
         raise InputError(f"A fit uses 1 to {MOST_DAYS} days, not {days}.")
-    start, end = _window(record, days, needs_insulin)
+    logged = _logged_readings(record, needs_insulin)
+    start, end = _window(record, logged, days)
     minutes = (end - start) // pd.Timedelta(minutes=1) + 1
 
     def on_clock(series: Timed) -> "pd.Series[float]":
@@ -64,7 +66,7 @@ def history_of(record: Record, days: int = USUAL_DAYS, *, needs_insulin: bool = 
     def inside(series: Timed) -> "pd.Series[float]":
         return on_clock(series).loc[0 : minutes - 1]
 
-    readings, meals = inside(record.glucose_mg_dl), _meals(inside(record.carbs_g))
+    readings, meals = inside(logged), _meals(inside(record.carbs_g))
     reading_minute = readings.index.to_numpy()
     insulin, notes = insulin_of(
         minutes,
@@ -78,15 +80,14 @@ def history_of(record: Record, days: int = USUAL_DAYS, *, needs_insulin: bool = 
             "The record has no meals, or no insulin, on its last days with readings. "
             "Export a period in which all three were recorded."
         )
-    logged = _logged(reading_minute, meals)
-    if not logged.all():
-        notes.append(f"Readings left out, in days without a meal entry: {(~logged).sum():,}.")
-    if (hours := len(np.unique(reading_minute[logged] // 60))) < FEWEST_HOURS:
+    if n_unlogged := len(inside(record.glucose_mg_dl)) - len(readings):
+        notes.append(f"Readings left out, in days without meal or dose entries: {n_unlogged:,}.")
+    if (hours := len(np.unique(reading_minute // 60))) < FEWEST_HOURS:
         raise InputError(
             f"A fit needs readings in at least {FEWEST_HOURS} hours for which meals and insulin "
             f"were recorded, and this record has {hours}. Export a longer period."
         )
-    if len(readings) < len(record.glucose_mg_dl):
+    if len(readings) + n_unlogged < len(record.glucose_mg_dl):
         notes.insert(
             0,
             f"The fit uses {start:%Y-%m-%d %H:%M} to {end:%Y-%m-%d %H:%M}: the last days with "
@@ -95,15 +96,15 @@ def history_of(record: Record, days: int = USUAL_DAYS, *, needs_insulin: bool = 
     return History(
         start=start,
         minutes=minutes,
-        reading_minute=reading_minute[logged],
-        reading_mg_dl=readings.to_numpy()[logged],
+        reading_minute=reading_minute,
+        reading_mg_dl=readings.to_numpy(),
         meals=meals,
         insulin=insulin,
         notes=tuple(notes),
     )
 
 
-def _window(record: Record, days: int, needs_insulin: bool) -> tuple[pd.Timestamp, pd.Timestamp]:
+def _logged_readings(record: Record, needs_insulin: bool) -> Timed:
     doses = pd.DatetimeIndex(record.bolus_u.index.append(record.long_acting_u.index))
     has_basal = bool((record.basal_u_h > 0).any())
     has_insulin = has_basal or not doses.empty
@@ -115,24 +116,24 @@ def _window(record: Record, days: int, needs_insulin: bool) -> tuple[pd.Timestam
             "table with the columns time, glucose, carbs, bolus and basal."
         )
     readings = pd.DatetimeIndex(record.glucose_mg_dl.index)
-    logs = [pd.DatetimeIndex(record.carbs_g.index)]
+    is_logged = _is_logged(readings, pd.DatetimeIndex(record.carbs_g.index))
     if needs_insulin and not has_basal:
-        logs.append(doses)
-    lapse = pd.Timedelta(minutes=_UNLOGGED_MIN)
-    logged = readings[
-        (readings >= max(log.min() for log in logs) - lapse)
-        & (readings <= min(log.max() for log in logs) + lapse)
-    ]
-    if logged.empty:
+        is_logged &= _is_logged(readings, doses)
+    if not is_logged.any():
         raise InputError(
             "The record's readings, meals and insulin are not from the same days. "
             "Export a period in which all three were recorded."
         )
-    earliest = logged.max() - pd.Timedelta(days=days)
-    first = logged[logged >= earliest].min()
-    events = logs[0].append(doses)
+    return record.glucose_mg_dl[is_logged]
+
+
+def _window(record: Record, logged: Timed, days: int) -> tuple[pd.Timestamp, pd.Timestamp]:
+    """Return the last days, from the first reading or from a meal or bolus that still acts then."""
+    earliest = logged.index.max() - pd.Timedelta(days=days)
+    first = logged.index[logged.index >= earliest].min()
+    events = record.carbs_g.index.append(record.bolus_u.index)
     lead_in = events[events >= max(earliest, first - pd.Timedelta(minutes=_ACTION_MIN))]
-    return min([first, *lead_in.sort_values()[:1]]).floor("min"), logged.max().ceil("min")
+    return min([first, *lead_in.sort_values()[:1]]).floor("min"), logged.index.max().ceil("min")
 
 
 def _meals(entries_g: "pd.Series[float]") -> Meals:
@@ -149,9 +150,11 @@ def _meals(entries_g: "pd.Series[float]") -> Meals:
     return Meals(minute[firsts], totals_g, np.ceil(duration_min - 1e-9).astype(np.int64).clip(1))
 
 
-def _logged(reading_minute: Integers, meals: Meals) -> Mask:
-    logged = np.ones(len(reading_minute), dtype=bool)
-    for before, after in zip(meals.minute, meals.minute[1:], strict=False):
-        if after - before > _UNLOGGED_MIN:
-            logged &= (reading_minute < before + _ACTION_MIN) | (reading_minute >= after)
-    return logged
+def _is_logged(readings: pd.DatetimeIndex, entries: pd.DatetimeIndex) -> Mask:
+    """Return the readings that fall in no lapse of the log, nor long before or after it."""
+    at, logged = seconds_of(readings) / 60, np.sort(seconds_of(entries)) / 60
+    place = np.searchsorted(logged, at, "right")
+    since_min = at - np.append(-np.inf, logged)[place]
+    until_min = np.append(logged, np.inf)[place] - at
+    gap_min = np.nan_to_num(since_min, posinf=0) + np.nan_to_num(until_min, posinf=0)
+    return (gap_min <= _UNLOGGED_MIN) | (since_min < _ACTION_MIN)

@@ -79,7 +79,8 @@ def insulin_of(
     else:
         notes.append(
             "No basal or long-acting insulin is recorded. Each member gets the constant rate that "
-            "holds its fasting glucose, so the basal need is the population's, not this person's."
+            "holds its fasting glucose, so the basal need is the population's, not this person's. "
+            "For a pump, give the rate with --basal."
         )
         return Insulin(None, bolus_u, depot_u, 0.0), notes
     return Insulin(basal_u_h, bolus_u, depot_u, daily_u), notes

@@ -15,11 +15,11 @@ class Noise(NamedTuple):
     """Standard deviations, but for `sensor_min`. The defaults suit a fit that has just begun."""
 
     white_mg_dl: float = 4.0
-    sensor_mg_dl: float = 10.0
+    sensor_mg_dl: float = 6.0
     sensor_min: float = 25.0  # How long the sensor's error lasts.
-    slow_mg_dl: float = 25.0  # What the model cannot explain; it lasts for hours.
+    slow_mg_dl: float = 10.0  # What the model cannot explain; it lasts for hours.
     population: float = 1.0  # How far the person is from the population, in its own spread.
-    meal_count: float = 0.05  # Of the logarithm of eaten over recorded carbohydrate.
+    meal_count: float = 0.01  # Of the logarithm of eaten over recorded carbohydrate.
     calibration: float = 0.5  # The sensor's gain and offset, as a share of a usual sensor's.
     start_mg_dl: float = 20.0  # What earlier meals and insulin still do.
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from cosim.cohorts.csv_format import check_new_file, write_cohort
+from cosim.cohorts.roster import Roster
 from cosim.cohorts.start import can_start
 from cosim.files.atomic import refuse_existing, write_text
 from cosim.files.settings import clock_text
@@ -15,7 +16,6 @@ from cosim.fitting.fit import Fit
 from cosim.fitting.history import LARGEST_MEAL_G
 from cosim.fitting.insulin import Insulin
 from cosim.fitting.space import FASTING
-from cosim.cohorts.roster import Roster
 from cosim.reports.fit import write_fit_report
 
 _REPLAY = "pycontrol.controllers.recorded:Recorded"

@@ -10,8 +10,10 @@ from cosim.fitting.descent import Aim, assess, descend, outlier_weights
 from cosim.fitting.noise import LEAST, MOST, Noise, whiten
 from cosim.fitting.problem import Problem
 
-_SCREENED, _STARTS = 1024, 4
+_SCREENED = 1024
+_HEATS = ((32, 2), (16, 2), (8, 3), (3, 4))  # How many starts go on, and for how many rounds.
 _FIRST_STEPS = np.array([1.0, 0.5, 0.2, 0.0])
+_COARSE_TRIES = 5
 _DRAW_ROUNDS = 4
 _LEAST_HIDDEN_BIAS = 0.75
 _DRAWN_TOGETHER = 16  # This bounds the memory of their slopes.
@@ -24,16 +26,16 @@ def search(problem: Problem, rng: np.random.Generator) -> tuple[Floats, Noise]:
     drawn[1:, problem.body] = rng.standard_normal((_SCREENED - 1, problem.body.stop))
     drawn[: _SCREENED // 2] /= 2
     costs = assess(problem, noise, Aim.at_best(problem, 1), drawn[None])[0][0]
-    starts = drawn[np.argsort(costs)[: min(_STARTS, np.isfinite(costs).sum())]]
-    if not len(starts):
+    if not np.isfinite(costs).any():
         raise InputError(
             f"None of {_SCREENED:,} candidate patients can be simulated with this record. "
             "Check the units of insulin and carbohydrate, or choose another model."
         )
-    aim = Aim.at_best(problem, len(starts))
-    starts, costs = descend(problem, noise, aim, starts, rounds=4, enough=2)
-    noise = learn_noise(problem, starts[costs.argmin()], noise)
-    starts, costs = descend(problem, noise, aim, starts, rounds=4, enough=1)
+    starts = drawn
+    for count, rounds in _HEATS:
+        starts = starts[np.argsort(costs)[: min(count, np.isfinite(costs).sum())]]
+        starts, costs = descend(problem, noise, Aim.at_best(problem, len(starts)), starts, rounds)
+        noise = learn_noise(problem, starts[costs.argmin()], noise)
     return refine(problem, starts[costs.argmin()], noise)
 
 
@@ -64,9 +66,13 @@ def learn_noise(problem: Problem, best: Floats, noise: Noise) -> Noise:
         return float((product[-1, -1] - explained) / 2 + log_size + occam)
 
     bounds = np.log([LEAST, MOST]).T
-    # The slope vanishes at a lower limit, so a size that has reached it would stay there.
-    first = np.clip(np.log(noise), bounds[:, 0] + 0.25 * np.ptp(bounds, axis=1), bounds[:, 1])
-    options = {"maxiter": 20, "ftol": 3e-5, "eps": 1e-4}
+    # The slope vanishes towards a lower limit, so each size first tries its whole range.
+    first = np.clip(np.log(noise), *bounds.T)
+    for size, (least, most) in enumerate(bounds):
+        tries = np.tile(first, (_COARSE_TRIES + 1, 1))
+        tries[1:, size] = np.linspace(least, most, _COARSE_TRIES)
+        first = min(tries, key=surprise)
+    options = {"maxiter": 12, "ftol": 3e-5, "eps": 1e-4}
     found = minimize(surprise, first, method="L-BFGS-B", bounds=bounds, options=options)
     return Noise(*np.exp(found.x).tolist())
 

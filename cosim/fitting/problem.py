@@ -17,7 +17,7 @@ from cosim.scenarios.scenario import DAY_MIN
 
 # Of about the size that Vettoretti et al. (2019) found between Dexcom G6 sensors.
 _GAIN_SD, _DRIFT_SD, _DRIFT_MIN, _OFFSET_SD_MG_DL = 0.045, 0.06, 2.5 * DAY_MIN, 5.0
-_FADING_MIN = np.array([60.0, 180.0, 540.0])
+_FADING_MIN = np.array([60.0, 180.0, 540.0, 1440.0])
 _FLOOR_MG_DL, _CEILING_MG_DL = 40, 400  # Sensors show no number beyond these.
 _MEALS_PER_DAY = 6  # The counts of so many, the largest, may be wrong.
 _NUDGE = 0.02  # Wide enough that a change in the engine's step does not show in the slope.

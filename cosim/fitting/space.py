@@ -34,7 +34,7 @@ class Space:
     def values(self, z: Floats) -> dict[str, PerPatient]:
         """Return the parameters of the candidates in the rows of `z`."""
         varied = np.clip(np.exp(np.clip(self.mean + z @ self.factor.T, -50, 50)), *self.limits)
-        shared = {name: np.full(len(z), value) for name, value in self.fixed.items()}
+        shared = {name: np.full(len(z), value, float) for name, value in self.fixed.items()}
         return shared | dict(zip(self.names, np.ascontiguousarray(varied.T), strict=True))
 
 

@@ -10,6 +10,7 @@ from cosim.cohorts.start import can_start, start_values
 from cosim.cohorts.titration import CARB_RATIO_LIMITS_G_U, TREATED_MG_DL
 from cosim.fitting.candidates import unnamed
 from cosim.fitting.history import History
+from cosim.fitting.members import member_names
 from cosim.fitting.space import FASTING
 from cosim.models.model import Model
 
@@ -28,12 +29,14 @@ def as_cohort(
     They are one person, so they share a carb ratio and a correction factor.
     """
     count = len(next(iter(parameters.values())))
-    names = tuple(f"fit#{number:0{len(str(count))}}" for number in range(1, count + 1))
+    names = member_names(count)
     given = {"weight_kg": weight_kg, "carb_ratio_g_u": _carb_ratio_g_u(history)}
     if FASTING in parameters:
         fasting_mg_dl, given["basal_u_h"] = _resting(model, parameters, _basal_u_h(history))
         parameters = parameters | {FASTING: fasting_mg_dl}
-    therapy = {name: np.full(count, value) for name, value in given.items() if value is not None}
+    therapy = {
+        name: np.full(count, value, float) for name, value in given.items() if value is not None
+    }
     sources = {
         name: "recorded" if name in therapy else "titrated"
         for name in ("basal_u_h", "carb_ratio_g_u", "correction_mg_dl_u")

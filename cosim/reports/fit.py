@@ -15,6 +15,7 @@ from cosim.reports.svg import INK, series_color
 from cosim.scenarios.scenario import DAY_MIN
 
 _FITTED, _PREDICTED = series_color(0), series_color(1)
+_USEFUL_SHARE = 0.85  # Of a flat line's error.
 _SETTINGS = {
     "basal_u_h": ("Basal rate", "U/h"),
     "carb_ratio_g_u": ("Carb ratio", "g/U"),
@@ -59,10 +60,10 @@ def write_fit_report(fit: Fit, path: Path) -> None:
 def _warnings(fit: Fit) -> list[str]:
     if fit.check is None:
         return ["The record is too short to leave a day out, so this fit is unchecked."]
-    if not fit.check.rmse_mg_dl < fit.check.naive_rmse_mg_dl:
+    if not fit.check.rmse_mg_dl < _USEFUL_SHARE * fit.check.naive_rmse_mg_dl:
         return [
-            "The fit predicts the days left out no better than a flat line. Meals or doses may be "
-            "missing from the record. Do not rely on this ensemble."
+            "The fit predicts the days left out little or no better than a flat line. Meals or doses "
+            "may be missing from the record. Do not rely on this ensemble."
         ]
     return []
 
@@ -140,20 +141,17 @@ def _days(fit: Fit, unit: Unit) -> Markup:
 def _parameters(fit: Fit) -> Markup:
     def rows(determined: bool) -> list[list[str | Cell]]:
         chosen = fit.parameters[fit.parameters["determined"] == determined]
+        abouts = [fit.model.parameters[name] for name in chosen.index]
         return [
             [
-                Cell(
-                    str(name),
-                    (about := fit.model.parameters[str(name)]).unit.removeprefix("1")
-                    and about.unit,
-                ),
+                Cell(str(name), "" if about.unit == "1" else about.unit),
                 about.description.split(" (")[0],
                 f"{row['best']:.3g}",
                 f"{row['low']:.3g} to {row['high']:.3g}",
                 f"{row['population']:.3g}",
                 f"{row['spread_left']:.0%}",
             ]
-            for name, row in chosen.iterrows()
+            for (name, row), about in zip(chosen.iterrows(), abouts, strict=True)
         ]
 
     header = ("Parameter", "Meaning", "Best fit", "90% of members", "Population", "Spread left")

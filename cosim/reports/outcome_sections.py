@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from itertools import combinations
 
 import numpy as np
+import pandas as pd
 from markupsafe import Markup
 
+from cosim.fitting.members import MEMBER_PREFIX
 from cosim.outcomes.comparison import Estimate, estimate, paired_differences
 from cosim.reports import page
 from cosim.reports.arms import Arm
@@ -100,8 +102,11 @@ def differences(arms: Sequence[Arm]) -> Markup:
         return Markup()
     few = len(arms) <= _MOST_FOR_ALL_PAIRS
     pairs = list(combinations(arms, 2)) if few else [(arms[0], arm) for arm in arms[1:]]
+    names = arms[0].runs["patient"].unique()
+    is_ensemble = len(names) > 1 and all(name.startswith(MEMBER_PREFIX) for name in names)
+    compare = _spread_of_members if is_ensemble else paired_differences
     found = [
-        (f"{b.controller} − {a.controller}", b.color, paired_differences(b.runs, a.runs, _COMPARED))
+        (f"{b.controller} − {a.controller}", b.color, compare(b.runs, a.runs, _COMPARED))
         for a, b in pairs
     ]
     header = [
@@ -121,16 +126,17 @@ def differences(arms: Sequence[Arm]) -> Markup:
         )
         for name in _CHARTED[:2]
     )
-    basis = (
+    basis = "Means with 95% t intervals, uncorrected for multiple comparisons. " + (
         "With one patient, intervals are across repeats and hold for that patient alone."
-        if arms[0].runs["patient"].nunique() == 1
+        if len(names) == 1
         else "Each patient's repeats are averaged first, so intervals are across patients."
     )
+    if is_ensemble:
+        basis = "The patients are fits to one person, so each interval holds 90% of the members."
     return page.section(
         "Paired differences",
-        "Every controller met the same patients, meals and sensor noise. Means with 95% t "
-        "intervals, uncorrected for multiple comparisons. Marks show a clear gain or loss: one "
-        f"whose interval excludes zero. {basis}",
+        f"Every controller met the same patients, meals and sensor noise. {basis} Marks show a "
+        "clear gain or loss: one whose interval excludes zero.",
         page.table(["Difference", *header], rows),
         page.figure("", page.columns(2, *charts)),
     )
@@ -153,6 +159,19 @@ def variability_grids(arms: Sequence[Arm]) -> Markup:
         "over-correction, D failure to deal with lows or highs, and E erroneous control.",
         page.columns(3, *figures),
     )
+
+
+def _spread_of_members(
+    runs: pd.DataFrame, baseline: pd.DataFrame, metrics: Sequence[str]
+) -> dict[str, Estimate]:
+    """More members say no more about the person, so this interval does not narrow with them."""
+    new, old = (each.groupby("patient")[list(metrics)].mean() for each in (runs, baseline))
+    return {
+        str(name): Estimate(
+            change.mean(), change.quantile(0.05), change.quantile(0.95), len(change)
+        )
+        for name, change in (new - old).items()
+    }
 
 
 def _has_several_models(arms: Sequence[Arm]) -> bool:

@@ -21,6 +21,9 @@ def fit(
     weight: Annotated[
         float | None, typer.Option(help="Body weight in kg. By default it is fitted too.")
     ] = None,
+    basal: Annotated[
+        float | None, typer.Option(help="A pump's basal rate in U/h, if the file lacks it.")
+    ] = None,
     days: Annotated[int, typer.Option(help="Use the last days, up to 28.")] = 14,
     members: Annotated[int, typer.Option(help="Patients in the ensemble.")] = 25,
     seed: Annotated[int, typer.Option(min=0, help="For the search and the ensemble.")] = 0,
@@ -44,9 +47,17 @@ def fit(
 
     new_files(out)
     record = read_record(file, date_order=date_order, timezone=timezone)
-    options = {"days": days, "members": members, "seed": seed}
     with progress_bar("stages") as show:
-        found = fit_record(record, load_model(model), weight_kg=weight, progress=show, **options)
+        found = fit_record(
+            record,
+            load_model(model),
+            weight_kg=weight,
+            basal_u_h=basal,
+            days=days,
+            members=members,
+            seed=seed,
+            progress=show,
+        )
     files = write_fit(found, out)
     for line in (*summary(found), *found.notes):
         typer.echo(line)
