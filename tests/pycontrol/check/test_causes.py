@@ -21,7 +21,6 @@ import pytest
         ("RepeatsTheMealBolus", "Stacked boluses for one meal"),
         ("PassesNanOn", "NaN on a missed reading"),
         ("KeepsNan", "NaN on a missed reading"),
-        ("SharesItsHistory", "State shared between patients"),
         ("AveragesTheCohort", "State shared between patients"),
         ("RemembersTheLastRun", "State shared between runs"),
         ("Unseeded", "Unseeded randomness"),
@@ -40,6 +39,11 @@ def test_sound_relatives_of_the_defects_are_not_accused(check_only, sample, name
     verdict = check_only(sample(name))
     assert verdict.passed
     assert not verdict.having("warning")
+
+
+def test_a_list_on_the_class_is_shared_between_runs_and_patients(check_only, sample):
+    causes = check_only(sample("SharesItsHistory")).causes
+    assert causes == ["State shared between runs", "State shared between patients"]
 
 
 def test_a_suspect_fails_only_once_patients_are_harmed(check_only, sample):
