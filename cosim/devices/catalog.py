@@ -9,11 +9,11 @@ from pydantic import Field, model_validator
 from cosim.errors import suggest
 from cosim.files.settings import Settings
 
-_FMU_SUFFIXES = (".fmu", ".ssp", ".ssd")
+_FMU_SUFFIXES = (".fmu", ".ssp")
 
 
 class FromFmu(Settings):
-    """The keys of a part that an FMU, or a wired system, can play."""
+    """The keys of a part that an FMU, or an SSP package, can play."""
 
     fmu: Path | None = None
     ports: Path | None = None  # Its port map. Standard names need none.

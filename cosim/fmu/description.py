@@ -73,6 +73,7 @@ class Fmu:
     feedthrough: Mapping[
         str, tuple[str, ...]
     ]  # For each output, the inputs that it follows at once.
+    undeclared: frozenset[str]  # Outputs that list no dependencies, and so may follow any input.
     n_states: int
     n_indicators: int
     error_categories: tuple[str, ...]  # The log categories that explain a failure.
@@ -191,13 +192,16 @@ def _describe(document: Any, path: Path, files: frozenset[str]) -> Fmu:
             )
             for output in document.outputs
         },
+        undeclared=frozenset(o.variable.name for o in document.outputs if o.dependencies is None),
         n_states=document.numberOfContinuousStates,
         n_indicators=document.numberOfEventIndicators,
         error_categories=tuple(
             category.name
             for category in document.logCategories
             if category.name in ("logStatusDiscard", "logStatusError", "logStatusFatal")
-        ),
+        )
+        # PythonFMU logs an exception under no category.
+        + ("",) * (document.generationTool or "").startswith("PythonFMU"),
         files=files,
         texts={
             v.name: Variable(

@@ -48,13 +48,17 @@ class Inspection:
 
 
 def inspect_model(name_or_path: str | Path, ports: Path | None = None) -> Inspection:
-    """Describe a built-in model, a Modelica file or any FMU, whose code is not run.
+    """Describe a built-in model, a Modelica file, any FMU or a system. No FMU's code is run.
 
     With `ports`, raise `InputError` unless that port map makes a patient of the FMU.
     """
     text = str(name_or_path).strip()
     if text.lower().endswith(".fmu"):
         return _inspect_fmu(Path(text).expanduser(), ports)
+    if text.lower().endswith((".ssp", ".ssd")):
+        from cosim.systems.inspection import inspect_system
+
+        return inspect_system(Path(text).expanduser(), ports)
     return _inspect_modelica(load_model(text, ports))
 
 

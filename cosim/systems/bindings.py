@@ -40,7 +40,7 @@ def bindings_of(
         for mapping in mappings:
             entries = _content(document, mapping, "ParameterMapping", archive)
             for entry in children(entries.root, "MappingEntry"):
-                if (source := entries.text(entry, "source")) in given:
+                if (source := entry.get("source")) in given:  # Tools leave it empty in templates.
                     value, unit = given[source]
                     unit = unit if converts_units(entries, entry) else ""
                     name, transform = entries.text(entry, "target"), transformation(entries, entry)

@@ -1,5 +1,6 @@
 """What happens to a value on its way: a change of unit, then the file's own transformation."""
 
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from xml.etree.ElementTree import Element
@@ -15,12 +16,10 @@ Units = Mapping[str, BaseUnit]
 
 
 def substance_of(*names: str) -> Substance | None:
-    """Return what flows between these variables, if a name tells. It relates moles to grams."""
-    for name in names:
-        if socket := PATIENT_SOCKETS.get(name):
-            return socket.substance
-    is_glucose = any(word in name.lower() for name in names for word in ("glucose", "cgm"))
-    return GLUCOSE if is_glucose else None
+    """Return what flows between these variables, if their names tell and agree."""
+    found = {PATIENT_SOCKETS[name].substance for name in names if name in PATIENT_SOCKETS}
+    found |= {GLUCOSE for name in names if re.search("glucose|cgm", name, re.IGNORECASE)}
+    return found.pop() if len(found) == 1 else None
 
 
 def unit_change(
@@ -31,13 +30,15 @@ def unit_change(
     The definitions `stated` in the SSP files come first, then the units' names, and last what the
     FMUs have `exported`: tools write an empty or partial definition for a unit such as U.
     """
-    if not source or not target or source == target:
+    if not source or not target or source.strip("[] ") == target.strip("[] "):
         return ()
     ends = [stated.get(source), stated.get(target)]
     if all(end and not end.is_blank for end in ends) and (way := _by_definition(*ends)):
         return way
+    # Insulin has a mass too, but a wire from U/min to g/min is a mistake.
+    has_moles = re.search("mol|mM", f"{source} {target}")
     with suppress(InputError):
-        return (Stage(conversion(source, target, substance)),)
+        return (Stage(conversion(source, target, substance if has_moles else None)),)
     known = {**exported, **stated}
     return _by_definition(known.get(source), known.get(target))
 

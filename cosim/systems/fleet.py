@@ -9,9 +9,8 @@ from cosim.arrays import Floats, Mask, PerPatient
 from cosim.errors import SimulationError
 from cosim.fmu.calls import Selection
 from cosim.fmu.library import Library
-from cosim.systems.plan import Plan
 from cosim.systems.stepper import Layout, Stepper
-from cosim.systems.structure import Connector, Inlet, Pin, transformed
+from cosim.systems.structure import Connector, Inlet, Pin, Plan, transformed
 
 
 class FleetError(SimulationError):

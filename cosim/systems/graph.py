@@ -5,15 +5,25 @@ from graphlib import CycleError, TopologicalSorter
 
 from cosim.systems.structure import Link, Pin, System
 
+_LINKS_SHOWN = 8
+
 
 def moving_links(system: System) -> list[Link]:
     """Return the links that matter after initialisation, when parameters are frozen."""
     return [link for link in system.links if system.variable(link.target).causality == "input"]
 
 
-def algebraic_loops(system: System) -> list[list[Link]]:
-    """Return each set of links whose values depend on one another within an instant."""
-    links = moving_links(system)
+def algebraic_loops(system: System, *, only_declared: bool = False) -> list[list[Link]]:
+    """Return each set of links whose values depend on one another within an instant.
+
+    An output that declares nothing may depend on every input, unless `only_declared`.
+    """
+    links = [
+        link
+        for link in moving_links(system)
+        if not only_declared
+        or link.source.variable not in system.components[link.source.component].fmu.undeclared
+    ]
     into = {link.target: number for number, link in enumerate(links)}
     needs = {
         number: {into[pin] for pin in _followed(system, link.source) if pin in into}
@@ -37,7 +47,8 @@ def algebraic_loops(system: System) -> list[list[Link]]:
 
 
 def loop_text(loop: list[Link]) -> str:
-    return " -> ".join([*(f"{link.source} -> {link.target}" for link in loop), str(loop[0].source)])
+    shown = [f"{link.source} -> {link.target}" for link in loop[:_LINKS_SHOWN]]
+    return ", ".join(shown) + ", ..." * (len(loop) > _LINKS_SHOWN)
 
 
 def stepping_order(system: System) -> list[str]:

@@ -9,8 +9,7 @@ from cosim.errors import GlucoFmuError, InputError, SimulationError
 from cosim.fmu.worker import TIMEOUT_VARIABLE, Worker, WorkerLostError
 from cosim.paths import cache_dir
 from cosim.systems.fleet import Fleet, libraries_of
-from cosim.systems.plan import Plan
-from cosim.systems.structure import Connector, Inlet
+from cosim.systems.structure import Connector, Inlet, Plan
 
 LIMIT_INSTANCES = 50_000
 _MOST_IDLE = 6

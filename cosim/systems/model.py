@@ -8,11 +8,11 @@ from pathlib import Path
 from cosim.errors import InputError
 from cosim.fmu.foreign import PATIENT_SOCKETS, REQUIRED_PORTS, parameters_of
 from cosim.fmu.library import Runner
-from cosim.models.model import Model, Port
-from cosim.systems.plan import Plan, Stepping, make_plan
+from cosim.models.model import Model, Parameter, Port
+from cosim.systems.plan import Stepping, make_plan
 from cosim.systems.ports import Face, Wiring
 from cosim.systems.ssd import read_system
-from cosim.systems.structure import Pin, System
+from cosim.systems.structure import Pin, Plan, System
 
 MINUTE_S = 60.0
 
@@ -38,29 +38,43 @@ class WiredSystem:
 def load_system_model(path: Path, ports: Path | None = None) -> Model:
     """Return the system as a patient. `ports` maps connectors that lack the standard names."""
     face = Face(system := read_system(path))
-    wiring = face.wire(ports, PATIENT_SOCKETS, REQUIRED_PORTS)
+    wiring = face.wire(ports, PATIENT_SOCKETS)
+    for port in REQUIRED_PORTS:
+        if port not in wiring.inlets and port not in wiring.outlets:
+            kind = "unconnected input" if PATIENT_SOCKETS[port].is_input else "output"
+            raise InputError(
+                f"{path} is no patient: it has no {kind} '{port}', or several. Give the system a "
+                "connector of that name, or name one in a port map. A closed loop runs with "
+                f"`glucofmu system {path.name}`."
+            )
     outlets = {"interstitialGlucose": wiring.outlets["plasmaGlucose"], **wiring.outlets}
     wired = WiredSystem(system, replace(wiring, outlets=outlets), face.pins)
     _check_doses_arrive(wired.plan("fmpy"), wired.wiring)
 
+    parts = [
+        (name, each.fmu.digest, each.values, each.interface, each.step_s, each.time_unit_s)
+        for name, each in system.components.items()
+    ]
+    meaning = (parts, system.links, system.start_s, system.step_s, system.interface, wired.wiring)
+    return Model(
+        name=str(path),
+        digest=hashlib.sha256(repr(meaning).encode()).hexdigest()[:16],
+        ports={port: Port(port) for port in (*wiring.inlets, *outlets)},
+        parameters=parameters_of_system(face),
+        binary=wired,
+        trusted=False,
+    )
+
+
+def parameters_of_system(face: Face) -> dict[str, Parameter]:
+    """A value that the system binds is the default."""
+    system = face.system
     declared = {name: parameters_of(each.fmu) for name, each in system.components.items()}
     parameters = {}
     for name, (component, variable) in face.with_causality("parameter").items():
         about, bound = declared[component][variable], system.components[component].values
         parameters[name] = replace(about, default=float(bound.get(variable, about.default)))
-    parts = [
-        (name, each.fmu.digest, each.values, each.interface, each.step_s, each.time_unit_s)
-        for name, each in system.components.items()
-    ]
-    meaning = (parts, system.links, system.start_s, system.step_s, wired.wiring)
-    return Model(
-        name=str(path),
-        digest=hashlib.sha256(repr(meaning).encode()).hexdigest()[:16],
-        ports={port: Port(port) for port in (*wiring.inlets, *outlets)},
-        parameters=parameters,
-        binary=wired,
-        trusted=False,
-    )
+    return parameters
 
 
 def _check_doses_arrive(plan: Plan, wiring: Wiring) -> None:

@@ -1,8 +1,6 @@
-"""How a system is to be stepped: the tick, each component's step and interface, and the order."""
+"""Chooses a system's tick, each component's step and interface, and their order."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
 from fractions import Fraction
 from typing import Literal
 
@@ -13,18 +11,18 @@ from cosim.files.settings import Settings
 from cosim.fmu.description import Interface
 from cosim.fmu.library import Runner, check_runnable, choose_interface
 from cosim.systems.graph import algebraic_loops, loop_text, stepping_order
-from cosim.systems.structure import Component, Link, Method, System
+from cosim.systems.structure import Component, Link, Method, Plan, System
 
 _SHORTEST_STEP_S = 1e-9
 _MOST_TICKS_A_STEP = 1000  # Of the fastest component.
 
 
 class Stepping(Settings):
-    """What is left out comes from the system's file."""
+    """A step that is left out comes from the system's file."""
 
     step_s: PositiveFloat | None = None  # Of the components that have none of their own.
     steps_s: dict[str, PositiveFloat] = Field(default_factory=dict)  # By component.
-    method: Method | None = None
+    method: Method = "jacobi"
     loops: Literal["solve", "delay"] = "solve"
     engine: Runner = "fmpy"
 
@@ -32,17 +30,6 @@ class Stepping(Settings):
     @classmethod
     def _as_spelt_here(cls, name: object) -> object:
         return name.strip().lower().replace("_", "-") if isinstance(name, str) else name
-
-
-@dataclass(frozen=True, kw_only=True)
-class Plan:
-    system: System
-    tick_s: float  # Every communication point is a multiple of it.
-    ticks: Mapping[str, int]  # In each component's step, in the order of stepping.
-    interfaces: Mapping[str, Interface]
-    method: Method
-    loops: tuple[list[Link], ...]  # To be solved at each tick.
-    runner: Runner
 
 
 def make_plan(
@@ -58,7 +45,7 @@ def make_plan(
         name: _exact(system, stepping.steps_s.get(name, _own_step_s(component)), shared)
         for name, component in system.components.items()
     }
-    loops = algebraic_loops(system) if stepping.loops == "solve" else []
+    loops, notes = _loops_to_solve(system) if stepping.loops == "solve" else ([], [])
     interfaces = _interfaces(system, loops, stepping.engine)
     tick = _common(*steps.values(), *([_exact(system, period_s, shared)] if period_s else []))
     if min(steps.values()) > _MOST_TICKS_A_STEP * tick:
@@ -72,9 +59,10 @@ def make_plan(
         tick_s=float(tick),
         ticks={name: int(steps[name] / tick) for name in stepping_order(system)},
         interfaces=interfaces,
-        method=stepping.method or system.method,
+        method=stepping.method,
         loops=tuple(loops),
         runner=stepping.engine,
+        notes=(*system.notes, *notes),
     )
 
 
@@ -97,27 +85,46 @@ def _common(*steps: Fraction) -> Fraction:
     return Fraction(numerator, math.lcm(*(step.denominator for step in steps)))
 
 
+def _loops_to_solve(system: System) -> tuple[list[list[Link]], list[str]]:
+    """Return the loops, and a note on each that may be one but is stepped as if it were not."""
+    for loop in algebraic_loops(system, only_declared=True):
+        if name := _unsolvable_member(system, loop):
+            raise InputError(
+                f"{system.path} has an algebraic loop: {loop_text(loop)}. It cannot be solved, "
+                f"since '{name}' runs as Co-Simulation. Use Model Exchange for its FMUs, "
+                "put a state in the loop, or accept a step's delay in it with --loops delay."
+            )
+    loops, notes = [], []
+    for loop in algebraic_loops(system):
+        if not _unsolvable_member(system, loop):
+            loops.append(loop)
+            continue
+        loops += (each for each in algebraic_loops(system, only_declared=True) if each[0] in loop)
+        notes.append(
+            f"This may be an algebraic loop, as FMUs declare no dependencies ({loop_text(loop)})"
+            ". It is stepped with a delay. Check that a shorter step gives the same result."
+        )
+    return loops, notes
+
+
+def _unsolvable_member(system: System, loop: list[Link]) -> str | None:
+    """Co-Simulation forbids reading an output after setting an input, short of a step."""
+    for name in (link.source.component for link in loop):
+        component = system.components[name]
+        if "model-exchange" not in component.fmu.offers or component.interface == "co-simulation":
+            return name
+    return None
+
+
 def _interfaces(system: System, loops: list[list[Link]], runner: Runner) -> dict[str, Interface]:
-    interfaces = {
-        name: component.interface or choose_interface(component.fmu, runner)
-        for name, component in system.components.items()
-    }
-    for loop in loops:
-        for name in (link.source.component for link in loop):
-            component = system.components[name]
-            # Co-Simulation forbids reading an output after setting an input, short of a step.
-            if "model-exchange" not in component.fmu.offers or (
-                component.interface == "co-simulation"
-            ):
-                raise InputError(
-                    f"{system.path} has an algebraic loop: {loop_text(loop)}. It cannot be solved, "
-                    f"since '{name}' runs as Co-Simulation. Use Model Exchange for its FMUs, "
-                    "put a state in the loop, or accept a step's delay in it with --loops delay."
-                )
-            interfaces[name] = "model-exchange"
-    for name, interface in interfaces.items():
+    looped = {link.source.component for loop in loops for link in loop}
+    interfaces: dict[str, Interface] = {}
+    for name, component in system.components.items():
+        preferred = system.interface if system.interface in component.fmu.offers else None
+        chosen = component.interface or preferred or choose_interface(component.fmu, runner)
+        interfaces[name] = "model-exchange" if name in looped else chosen
         try:
-            check_runnable(system.components[name].fmu, interface, runner)
+            check_runnable(component.fmu, interfaces[name], runner)
         except InputError as error:
             raise InputError(f"{system.path}: component '{name}': {error}") from None
     return interfaces

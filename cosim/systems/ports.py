@@ -1,7 +1,7 @@
 """A system seen from outside, as one unit with ports. A lone FMU is the smallest system."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -86,14 +86,13 @@ class Face:
         self,
         ports: Path | None,
         sockets: Mapping[str, Socket],
-        required: Collection[str],
         *,
         with_parameters: bool = False,
     ) -> Wiring:
         """Find the ports by the map or by their standard names. Parameters may serve as inputs."""
         inlets = self.inlets("input", *["parameter"] * with_parameters)
         inlets_out, outlets_out = {}, {}
-        for port, found in connect(self._as_fmu(inlets), ports, sockets, required).items():
+        for port, found in connect(self._as_fmu(inlets), ports, sockets, ()).items():
             if sockets[port].is_input:
                 inward = (Stage(found.scale),) * (found.scale != 1)
                 targets = tuple((pin, inward + way) for pin, way in inlets[found.variable].targets)

@@ -39,8 +39,10 @@ class Casting:
 
 def cast(role: Role, path: Path, ports: Path | None, parameters: Mapping[str, float]) -> Casting:
     """Return the FMU or system at `path` in the role, or raise `InputError` with what it lacks."""
+    if path.suffix.lower() == ".ssd":  # Workers are sent one file, and would lack its FMUs.
+        raise InputError(f"A {role.name} must be one file. Zip {path} and its FMUs as an .ssp.")
     face = Face(open_system(path, ports))
-    wiring = face.wire(ports, role.sockets, (), with_parameters=True)
+    wiring = face.wire(ports, role.sockets, with_parameters=True)
     casting = Casting(system=face.system, wiring=wiring, fixed=face.setting(parameters))
     for group in role.required:
         if not any(map(casting.has, group)):
@@ -79,7 +81,8 @@ class Players:
 
     def start(self, which: Mask, values: Mapping[str, Any]) -> dict[str, PerPatient]:
         """Initialise the chosen slots. An input keeps its value here until `advance` gives one."""
-        casting, pins = self._casting, {}
+        casting = self._casting
+        pins: dict[Pin, PerPatient] = {}
         for port in values.keys() & casting.wiring.inlets.keys():
             column = np.broadcast_to(np.asarray(values[port], dtype=float), self._slots)
             pins |= {p: transformed(column, way) for p, way in casting.wiring.inlets[port].targets}

@@ -57,9 +57,9 @@ def run_system(
 def _record(simulation: Simulation) -> dict[str, Any]:
     plan, system = simulation.plan, simulation.plan.system
     return {
-        "version": VERSION,
+        "format_version": VERSION,
         "system": str(system.path),
-        "glucofmu": version("glucofmu"),
+        "versions": {name: version(name) for name in ("glucofmu", "fmpy")},
         "engine": plan.runner,
         "method": plan.method,
         "tick_s": plan.tick_s,
@@ -73,7 +73,7 @@ def _record(simulation: Simulation) -> dict[str, Any]:
             for name, ticks in plan.ticks.items()
         },
         "units": {name: connector.unit for name, connector in system.connectors.items()},
-        "notes": system.notes,
+        "notes": plan.notes,
     }
 
 
@@ -129,7 +129,7 @@ def _write_page(path: Path, simulation: Simulation) -> None:
     )
     note = f"Up to {_MOST_CHARTS} of the connectors that vary. {SIGNALS} has them all."
     blocks = [
-        *map(page.notice, system.notes),
+        *map(page.notice, plan.notes),
         page.section("Signals", note, page.columns(2, *charts)),
         page.section("Components", "", components),
     ]

@@ -15,9 +15,9 @@ from cosim.errors import InputError
 from cosim.files.settings import validate
 from cosim.fmu.openmodelica import is_from_openmodelica
 from cosim.systems.hosting import HostedFleet
-from cosim.systems.plan import Plan, Stepping, make_plan
+from cosim.systems.plan import Stepping, make_plan
 from cosim.systems.ssd import read_system
-from cosim.systems.structure import System
+from cosim.systems.structure import Plan, System
 
 DAY_S = 86400.0
 LIMIT_STEPS = 200_000_000  # Of all components together.

@@ -56,12 +56,7 @@ def _with_experiment(system: System, document: Document) -> System:
             found["step_s"] = document.number(master, "stepSize")
         if (master := annotated(element, "FixedStepAlgorithm")) is not None:
             found["step_s"] = document.number(master, "baseStepSize")
-            found["components"] = {  # That platform knows Co-Simulation alone.
-                name: replace(each, interface=each.interface or "co-simulation")
-                if "co-simulation" in each.fmu.offers
-                else each
-                for name, each in system.components.items()
-            }
+            found["interface"] = "co-simulation"  # That platform knows no other.
     return replace(system, **found)
 
 
@@ -85,6 +80,11 @@ class _Flattener:
             if node.pin and node.feed:
                 own_unit = self._variable(node.pin).unit
                 inward = transform + self._change(unit, own_unit, node, node, node.document.units)
+                if root.pin and (root.kind, node.kind) == ("output", "parameter"):
+                    raise node.document.error(
+                        f"the output {root.name} is connected to {node.name}, a parameter, which "
+                        "cannot follow it. Connect it to an input."
+                    )
                 if root.pin:
                     links.append(Link(root.pin, node.pin, inward))
                 else:

@@ -13,8 +13,7 @@ from cosim.fmu.calls import CallError, Selection
 from cosim.fmu.instance import Instance
 from cosim.fmu.worker import report_progress
 from cosim.systems.graph import loop_text
-from cosim.systems.plan import Plan
-from cosim.systems.structure import Inlet, Link, Pin, Transform, transformed
+from cosim.systems.structure import Inlet, Link, Pin, Plan, Transform, transformed
 
 MAY_BE_MISSING = "cgm"  # The one output whose NaN has a meaning.
 _FROZEN = ("parameter", "calculatedParameter", "structuralParameter")
@@ -41,6 +40,13 @@ class Layout:
         self.outputs = {name: self._place(pins, frozen=False) for name, pins in read.items()}
         self.constants = {name: self._place(pins, frozen=True) for name, pins in read.items()}
 
+        # While it initialises, FMI 2 lets an FMU be asked for little more than its outputs.
+        self.sources: dict[str, dict[int, Selection]] = {name: {} for name in plan.ticks}
+        for source, _, _ in system.links:
+            self.sources[source.component][self.places[source]] = Selection(
+                [system.variable(source)]
+            )
+
         wires: dict[str, dict[Pin, tuple[int, Transform]]] = {name: {} for name in plan.ticks}
         for source, target, transform in system.links:
             wires[target.component][target] = self.places[source], transform
@@ -49,15 +55,15 @@ class Layout:
             for target, transform in inlet.targets:
                 wires[target.component][target] = place, transform
         self.feeds = {
-            name: self._feed({p: w for p, w in into.items() if not self._is_frozen(p)})
+            name: self._feed({p: w for p, w in into.items() if not self.is_frozen(p)})
             for name, into in wires.items()
         }
 
-    def _is_frozen(self, pin: Pin) -> bool:
+    def is_frozen(self, pin: Pin) -> bool:
         return self.plan.system.variable(pin).causality in _FROZEN
 
     def _place(self, pins: Mapping[Pin, None], *, frozen: bool) -> tuple[Selection, slice]:
-        chosen = [pin for pin in pins if self._is_frozen(pin) == frozen]
+        chosen = [pin for pin in pins if self.is_frozen(pin) == frozen]
         first = self.n_inlets + len(self.places)
         self.places |= {pin: first + index for index, pin in enumerate(chosen)}
         return Selection(map(self.plan.system.variable, chosen)), slice(first, first + len(chosen))
@@ -80,6 +86,7 @@ class Stepper:
         self.values = [0.0] * (layout.n_inlets + len(layout.places))
         self.tick = 0
         self._latched: dict[str, Sequence[float]] = {}
+        self._is_started = False
         self._busy = ""  # The component to blame.
         self._members = [self._member(name, ticks) for name, ticks in self._plan.ticks.items()]
 
@@ -99,7 +106,7 @@ class Stepper:
 
     def start(self, values: Mapping[Pin, float]) -> None:
         """Initialise afresh, with `values` on top of the system's own."""
-        system, self.tick = self._plan.system, 0
+        system, self.tick, self._is_started = self._plan.system, 0, False
         try:
             for name, instance in self.instances.items():
                 report_progress()
@@ -110,6 +117,7 @@ class Stepper:
             for name, instance in self.instances.items():
                 self._busy = name
                 instance.finish_start()
+            self._is_started = True
             for name in self.instances:
                 self._read(name)
         except CallError as error:
@@ -118,12 +126,12 @@ class Stepper:
 
     def _make_consistent(self) -> None:
         """Pass values along until none changes, and solve for those that keep changing."""
-        links = list(self._plan.system.links)
-        for name in self.instances if links else ():
+        links = unsettled = list(self._plan.system.links)
+        for name in self.instances:
             self._read(name)
         for loop in self._plan.loops:  # Passing values round a loop may overflow.
             self._solve(loop, self._layout.inner_feeds)
-        for _ in range(len(links) + 1 if links else 0):
+        for _ in range(len(links) + 1):
             before = self.values.copy()
             for name, (inputs, gather) in self._layout.inner_feeds.items():
                 if inputs.variables:
@@ -136,12 +144,15 @@ class Stepper:
             unsettled = [k for k in links if not is_settled[self._layout.places[k.source]]]
             if not unsettled:
                 return
-        if links:
-            self._solve(unsettled, self._layout.inner_feeds)
+        self._solve(unsettled, self._layout.inner_feeds)
 
     def _read(self, name: str) -> None:
         report_progress()
         self._busy = name
+        if not self._is_started:
+            for place, selection in self._layout.sources[name].items():
+                (self.values[place],) = self.instances[name].get(selection)
+            return
         for selection, span in (self._layout.outputs[name], self._layout.constants[name]):
             if selection.variables:
                 self.values[span] = self.instances[name].get(selection)
@@ -214,7 +225,8 @@ class Stepper:
     def _check_finite(self) -> None:
         for pin, place in self._layout.places.items():
             value = self.values[place]
-            if math.isinf(value) or (math.isnan(value) and pin.variable != MAY_BE_MISSING):
+            is_missing = math.isnan(value) and pin.variable == MAY_BE_MISSING
+            if not (math.isfinite(value) or is_missing or self._layout.is_frozen(pin)):
                 raise SimulationError(f"{pin} is {value} at {self.time_s:g} s.")
 
     def _blame(self, error: CallError, name: str, event: str) -> CallError:

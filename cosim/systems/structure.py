@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from cosim.fmu.description import Fmu, Interface, Variable
+from cosim.fmu.library import Runner
 
 Method: TypeAlias = Literal["jacobi", "gauss-seidel"]
 
@@ -81,7 +82,7 @@ class System:
     start_s: float = 0.0
     stop_s: float | None = None
     step_s: float | None = None
-    method: Method = "jacobi"
+    interface: Interface | None = None  # Preferred, where a component names none and offers it.
     notes: tuple[str, ...] = ()  # What the standard says to pass over, but a user should hear of.
 
     def variable(self, pin: Pin) -> Variable:
@@ -93,3 +94,17 @@ class System:
             for name, component in self.components.items()
             if variable in component.fmu.with_causality(causality)
         ]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """How a system is to be stepped."""
+
+    system: System
+    tick_s: float  # Every communication point is a multiple of it.
+    ticks: Mapping[str, int]  # In each component's step, in the order of stepping.
+    interfaces: Mapping[str, Interface]
+    method: Method
+    loops: tuple[list[Link], ...]  # To be solved at each tick.
+    runner: Runner
+    notes: tuple[str, ...]  # The system's, and those on its stepping.

@@ -21,7 +21,8 @@ from pycontrol.plugins.registry import installed_controllers, load_controller
 from pycontrol.protocol import needs_of
 
 _SCRIPT = """\
-from pycontrol.export.slave import ControllerSlave, survive_instantiation
+from pycontrol.export.cures import survive_instantiation
+from pycontrol.export.slave import ControllerSlave
 
 survive_instantiation(globals())
 
@@ -73,6 +74,8 @@ def export_controller(
         ports=needs.ports,
     )
     notes = _requirements(sources)
+    if hasattr(controller, "suited_to"):
+        notes += (f"In a trial, {spec} adapts to the study. The FMU has its general form.",)
     with TemporaryDirectory(prefix="glucofmu-") as scratch:
         built = _build(Path(scratch), manifest, sources, notes)
         with atomic_path(out) as partial:

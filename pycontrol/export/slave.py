@@ -1,8 +1,6 @@
 """The Python side of an exported FMU. PythonFMU's binary forwards each FMI call to it."""
 
-import ctypes
 import re
-import sys
 import weakref
 from functools import lru_cache
 from pathlib import Path
@@ -11,6 +9,7 @@ from xml.etree.ElementTree import Element, SubElement
 
 from pythonfmu import DefaultExperiment, Fmi2Causality, Fmi2Slave, Fmi2Variability, Real
 
+from pycontrol.export.cures import guard_exit
 from pycontrol.export.interface import (
     DOSES,
     INPUTS,
@@ -27,16 +26,6 @@ from pycontrol.protocol import Controller
 _OUTPUTS = DOSES | RATES
 _VARIABLES = PARAMETERS | INPUTS | _OUTPUTS
 _NAMES = list(_VARIABLES)  # By value reference.
-
-
-def survive_instantiation(module_globals: dict[str, Any]) -> None:
-    """Undo two things that PythonFMU 0.7 does for each instance, as it runs the FMU's script.
-
-    It drops a reference to the script's globals that it never took, which soon frees them, and it
-    puts the resources on `sys.path` once more.
-    """
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(module_globals))
-    sys.path[:] = dict.fromkeys(sys.path)
 
 
 @lru_cache(maxsize=16)
@@ -57,6 +46,8 @@ class ControllerSlave(Fmi2Slave):  # type: ignore[misc]
         super().__init__(**arguments)
         self._path = Path(self.resources, MANIFEST)
         self._manifest = _manifest(self._path)
+        self.modelName = "glucofmu_" + re.sub(r"\W+", "_", self._manifest.name, flags=re.ASCII)[:40]
+        guard_exit(Path(self.resources), self.modelName)
         self._values = {name: float(about.start) for name, about in _VARIABLES.items()}
         self._values["decisionInterval"] = float(self._manifest.step_min or 5)
         self._start_s = 0.0
@@ -94,7 +85,6 @@ class ControllerSlave(Fmi2Slave):  # type: ignore[misc]
         self._values |= {"basal": basal_u_h, "insulin": basal_u_h / 60}
 
     def to_xml(self, *arguments: Any) -> Element:
-        self.modelName = "glucofmu_" + re.sub(r"\W+", "_", self._manifest.name, flags=re.ASCII)[:40]
         self.guid = type(self).__module__
         self.description = f"The controller {self._manifest.name}. For research, not for treatment."
         self.version = self._manifest.glucofmu

@@ -25,6 +25,7 @@ from pycontrol.export.controller import Export, export_controller
 from pycontrol.export.interface import PROFILE
 from pycontrol.export.parts import cast_patient, cast_pump, cast_sensor
 from pycontrol.export.schedule import UNITS, schedule_fmu
+from pycontrol.learning.ppo.controller import PpoController
 from pycontrol.plugins.fmu import FmuController
 from pycontrol.plugins.registry import load_controller
 from pycontrol.trials.arm import Arm, make_arm
@@ -94,12 +95,9 @@ def _cast_controller(
     if not isinstance(choice.use, str | Path):
         raise InputError(f"To export '{arm.name}', name it as file.py:Class or module:Class.")
     spec, options = choice.use, choice.options
-    if hasattr(arm.controller, "suited_to"):
-        if policy := getattr(arm.controller.suited_to(arm.world), "policy", None):
-            spec, options = scratch / "policy.safetensors", {}
-            policy.write(spec)
-        else:
-            notes.append(f"{arm.name} has its tuning for the default model, not for this study.")
+    if isinstance(arm.controller, PpoController):  # The study may have decided which policy.
+        spec, options = scratch / "policy.safetensors", {}
+        arm.controller.policy.write(spec)
     export = export_controller(
         spec, scratch / "controller.fmu", options=options, folder=choice.folder, files=files
     )

@@ -23,7 +23,7 @@ ENTRY_POINT_GROUP = "glucofmu.controllers"
 # first argument is the file's `Path`, or the text after the prefix and its colon. A keyword
 # `folder: Path` gets the folder where paths in that text start.
 BY_SUFFIX: dict[str, str] = {
-    **dict.fromkeys((".fmu", ".ssp", ".ssd"), "pycontrol.plugins.fmu:FmuController"),
+    **dict.fromkeys((".fmu", ".ssp"), "pycontrol.plugins.fmu:FmuController"),
     ".safetensors": "pycontrol.learning.policy:policy_controller",
     ".zip": "pycontrol.plugins.sb3:Sb3Policy",
 }

@@ -136,6 +136,8 @@ def read_record(path: Path) -> Record:
             f"{path} has format {found}, but this release reads up to {FORMAT_VERSION}. "
             "Upgrade glucofmu."
         )
+    if isinstance(document, dict) and "system" in document:
+        raise InputError(f"{path} is from `glucofmu system`, whose pages are in that folder.")
     return validate(Record, document, path)
 
 
