@@ -1,0 +1,1 @@
+"""The rows of `run.py`, and how they are measured."""

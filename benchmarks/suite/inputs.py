@@ -1,0 +1,78 @@
+"""Input files for the rows that read one. Each is written once, into the current folder."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from cosim.master.setup import Setup
+from cosim.master.traces import Traces
+from pycontrol.trials.evaluate import evaluate
+
+
+def traces(days: float, cohort: str = "adult#001", repeats: int = 1) -> Traces:
+    world = Setup(cohort=cohort, days=days).resolve()
+    kept = evaluate(world, "basal-bolus", repeats=repeats, keep_traces=True).traces
+    assert kept
+    return kept
+
+
+def export(kind: str, days: int) -> Path:
+    """Return a simulated person's record: "plain.csv", "clarity.csv", "libreview.csv" or JSON."""
+    path = Path(f"{days}-{kind}").absolute()
+    if path.exists():
+        return path
+    lived = {name: values[:, 0] for name, values in traces(days).signals.items()}
+    times = pd.date_range("2024-03-04", periods=288 * days, freq="5min")
+    glucose, carbs_g, bolus_u = lived["cgm_mg_dl"], lived["carbs_g"], lived["bolus_u"]
+    if kind == "nightscout.json":
+        stamps = times.as_unit("ms").astype("int64")
+        readings = zip(stamps.tolist(), glucose.tolist(), strict=True)
+        entries = [{"type": "sgv", "date": t, "sgv": g} for t, g in readings if np.isfinite(g)]
+        path.write_text(json.dumps(entries))
+        return path
+    columns = {
+        "plain.csv": {
+            "time": times,
+            "glucose": glucose,
+            "carbs": carbs_g,
+            "bolus": bolus_u,
+            "basal": 12 * lived["basal_u"],
+        },
+        "clarity.csv": {
+            "Index": range(len(times)),
+            "Timestamp (YYYY-MM-DDThh:mm:ss)": times.strftime("%Y-%m-%dT%H:%M:%S"),
+            "Event Type": "EGV",
+            "Glucose Value (mg/dL)": glucose,
+        },
+        "libreview.csv": {
+            "Device": "FreeStyle Libre 3",
+            "Serial Number": "0",
+            "Device Timestamp": times.strftime("%m-%d-%Y %I:%M %p"),
+            "Record Type": 0,
+            "Historic Glucose mg/dL": glucose,
+        },
+    }
+    pd.DataFrame(columns[kind]).to_csv(path, index=False)
+    return path
+
+
+def doses(days: int) -> Path:
+    """Return a table for `simulate`, with a meal and more insulin every eight hours."""
+    minutes = np.add.outer(np.arange(0, 1440 * days, 480), [0, 10]).ravel()
+    minutes = np.append(minutes, 1440 * days)
+    eating = minutes % 480 == 0
+    table = {"minute": minutes, "insulin_u_min": 0.015 + 0.2 * eating, "carbs_g_min": 4 * eating}
+    path = Path(f"{days}-doses.csv").absolute()
+    pd.DataFrame(table).to_csv(path, index=False)
+    return path
+
+
+def system() -> Path:
+    """Return the closed loop of a patient, a sensor, `pid` and a pump as an SSP package."""
+    from pycontrol.export.study import export_study
+
+    if not (path := Path("loop.ssp").absolute()).exists():
+        export_study(None, path, patient="adult#001", controllers=["pid"])
+    return path
