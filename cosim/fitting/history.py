@@ -15,7 +15,7 @@ from cosim.scenarios.scenario import DAY_MIN, Scenario
 USUAL_DAYS, MOST_DAYS = 14, 28
 FEWEST_HOURS = 12
 
-_EATING_G_MIN = Scenario().eating_g_min
+_EATING_G_MIN = Scenario.model_fields["eating_g_min"].default
 _SAME_MEAL_MIN = 5  # A table may spread one meal over consecutive rows.
 LARGEST_MEAL_G = 1000
 _ACTION_MIN = 360  # How long a meal or a bolus matters most.
@@ -97,7 +97,7 @@ def history_of(record: Record, days: int = USUAL_DAYS, *, needs_insulin: bool = 
         start=start,
         minutes=minutes,
         reading_minute=reading_minute,
-        reading_mg_dl=readings.to_numpy(),
+        reading_mg_dl=readings.to_numpy(np.float64),
         meals=meals,
         insulin=insulin,
         notes=tuple(notes),

@@ -84,7 +84,8 @@ def covariance_at(problem: Problem, best: Floats, noise: Noise) -> tuple[Floats,
         for part in problem.linearised(best[None], noise)
     )
     weighted = slopes * outlier_weights(errors)[:, None]
-    return np.linalg.inv(weighted.T @ slopes + np.diag(problem.spreads(noise) ** -2)), weighted
+    precision: Floats = weighted.T @ slopes + np.diag(problem.spreads(noise) ** -2)
+    return np.linalg.inv(precision).astype(np.float64), weighted
 
 
 def draw_members(

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cosim.arrays import PerPatient
+from cosim.arrays import Floats, PerPatient
 from cosim.cohorts.cohort import Cohort
 from cosim.cohorts.profiles import with_profiles
 from cosim.cohorts.roster import Roster
@@ -85,7 +85,7 @@ def _resting(
     grid = {name: np.repeat(values, levels.shape[1]) for name, values in parameters.items()}
     grid[FASTING] = levels.ravel()
     possible = can_start(unnamed(model, grid, np.arange(levels.size)))
-    rates_u_h = np.full(levels.size, np.nan)
+    rates_u_h: Floats = np.full(levels.size, np.nan)
     starters = unnamed(model, grid, np.flatnonzero(possible))
     rates_u_h[possible] = start_values(starters, ["basalRate"]).get("basalRate", np.nan)
     rates_u_h, possible = rates_u_h.reshape(levels.shape), possible.reshape(levels.shape)

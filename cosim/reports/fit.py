@@ -62,8 +62,8 @@ def _warnings(fit: Fit) -> list[str]:
         return ["The record is too short to leave a day out, so this fit is unchecked."]
     if not fit.check.rmse_mg_dl < _USEFUL_SHARE * fit.check.naive_rmse_mg_dl:
         return [
-            "The fit predicts the days left out little or no better than a flat line. Meals or doses "
-            "may be missing from the record. Do not rely on this ensemble."
+            "The fit predicts the days left out little or no better than a flat line. Meals or "
+            "doses may be missing from the record. Do not rely on this ensemble."
         ]
     return []
 

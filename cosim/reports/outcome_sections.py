@@ -166,10 +166,9 @@ def _spread_of_members(
 ) -> dict[str, Estimate]:
     """More members say no more about the person, so this interval does not narrow with them."""
     new, old = (each.groupby("patient")[list(metrics)].mean() for each in (runs, baseline))
+    low, high = ((new - old).quantile(share).to_dict() for share in (0.05, 0.95))
     return {
-        str(name): Estimate(
-            change.mean(), change.quantile(0.05), change.quantile(0.95), len(change)
-        )
+        str(name): Estimate(change.mean(), low[name], high[name], len(change))
         for name, change in (new - old).items()
     }
 

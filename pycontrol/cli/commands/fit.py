@@ -1,6 +1,8 @@
 """`glucofmu fit`: virtual patients who resemble one person."""
 
+import os
 from pathlib import Path
+from shlex import quote
 from typing import Annotated
 
 import typer
@@ -36,7 +38,8 @@ def fit(
     ] = None,
 ) -> None:
     """Fit an ensemble of patients to one person's CGM, meals and insulin."""
-    from shlex import quote
+    # The matrices are small, so more threads would only wait for each other.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
     from cosim.fitting.fit import fit_record
     from cosim.fitting.outputs import new_files, write_fit
