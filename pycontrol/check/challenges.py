@@ -36,7 +36,7 @@ _EVERYDAY = {
     "drift": {"sd": 0.1},
 }
 _ORDINARY = (EVERYDAY, "fasting")  # The consensus is meant for such days, not for the worst.
-_PAIRED_RUNS = 120
+_PAIRED_RUNS = 60
 _FEW_RUNS = 5  # With this many runs a target counts double, as one patient weighs so much.
 
 

@@ -36,6 +36,7 @@ class Rig:
     def load(self, spec: str | bytes, options: Mapping[str, Any], folder: Path, seed: int) -> Needs:
         """`spec` is the controller's name, or the controller as `pack` gives it."""
         self._folder, self._seed = folder, seed
+        self._plain_name = None if options else spec
         self._watch.enter(UNKNOWN, LOADING_PATIENCE)
         try:
             source = unpack(spec) if isinstance(spec, bytes) else spec
@@ -90,7 +91,11 @@ class Rig:
         world = world.using(scenario=scenarios[0], days=batch.minutes / DAY_MIN)
         masters: dict[object, Master] = {}  # Building one costs more than a run, so arms share it.
         with ExitStack() as stack:
+            done: dict[str | None, Traces] = {}
             for name in controllers:
+                if name == self._plain_name and None in done:  # It is one of its own references.
+                    yield done[None]
+                    continue
                 arm = self._arm(world, name)
                 key = (arm.world.step_min, arm.world.setup.therapy == "pens")
                 if key not in masters:
@@ -106,7 +111,8 @@ class Rig:
                 with blame, closing(closed_loop(arm, master, self._seed)) as loop:
                     for _ in loop:
                         recorder.record()
-                yield recorder.take()
+                done[name] = recorder.take()
+                yield done[name]
 
     def _arm(self, world: World, name: str | None) -> Arm:
         if name is None:
