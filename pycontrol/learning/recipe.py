@@ -16,6 +16,7 @@ from pycontrol.learning.algorithms import ALGORITHMS
 VERSION = 1
 BUILT_IN_FOLDER = Path(__file__).with_name("recipes")
 _FILE_KEYS = ("model", "ports", "cohort", "scenario", "start_from")
+_DEFAULT_MODEL = Setup.model_fields["model"].default
 
 Worlds = Annotated[tuple[Setup, ...], Field(min_length=1, max_length=32)]
 
@@ -23,9 +24,9 @@ Worlds = Annotated[tuple[Setup, ...], Field(min_length=1, max_length=32)]
 class Evaluation(Settings):
     """Runs of the policy so far, on a seed that training never uses."""
 
-    times: int = Field(5, ge=1, le=10_000)  # The last is of the finished policy.
-    runs: int = Field(200, ge=1, le=100_000)  # In each world.
-    days: float | None = Field(None, gt=0, le=365)  # By default each world's own.
+    times: int = Field(default=5, ge=1, le=10_000)  # The last is of the finished policy.
+    runs: int = Field(default=200, ge=1, le=100_000)  # In each world.
+    days: float | None = Field(default=None, gt=0, le=365)  # By default each world's own.
     scoring: Scoring = Scoring()
     worlds: Worlds | None = None  # By default those of training.
 
@@ -72,7 +73,7 @@ def load_recipe(
     )
     if world_changes and isinstance(worlds := data.get("worlds"), list):
         first = next((world for world in worlds if isinstance(world, dict)), {})
-        if world_changes.get("model", model := first.get("model", Setup().model)) != model:
+        if world_changes.get("model", model := first.get("model", _DEFAULT_MODEL)) != model:
             first = {key: first[key] for key in first.keys() - {"ports", "cohort", "parameters"}}
         data["worlds"] = [first | dict(world_changes)]
         data = _merged(data, {"evaluation": {"worlds": None}})

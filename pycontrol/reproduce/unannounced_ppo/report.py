@@ -134,7 +134,7 @@ def _tests(trial: Trial) -> Markup:
         return Cell(text, p_text(p), "good" if metric.better * difference > 0 else "bad")
 
     header = [Cell(METRICS[column].label, METRICS[column].unit) for column in _COLUMNS]
-    rows = ([" − ".join(pair), *(cell(pair, column) for column in _COLUMNS)] for pair in pairs)
+    rows = ([Cell(" − ".join(pair)), *(cell(pair, each) for each in _COLUMNS)] for pair in pairs)
     return page.table(["Difference", *header], rows)
 
 
