@@ -13,6 +13,7 @@ from pydantic import PositiveFloat
 from cosim.arrays import Floats
 from cosim.errors import InputError, suggest
 from cosim.files.settings import validate
+from cosim.systems.fleet import Design
 from cosim.systems.hosting import HostedFleet
 from cosim.systems.plan import make_plan
 from cosim.systems.ports import Face
@@ -54,7 +55,7 @@ class SystemEnv(Env[Floats, Floats]):
         self._reward, self._step = settings.reward, 0
         self.action_space = Box(-np.inf, np.inf, (len(driven),), np.float64)
         self.observation_space = Box(-np.inf, np.inf, (len(watched),), np.float64)
-        self._fleet = HostedFleet(plan, driven, watched, [str(system.path)])
+        self._fleet = HostedFleet(Design(plan, driven, watched, [str(system.path)]))
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None

@@ -7,7 +7,7 @@ from cosim.engines.protocol import Patients
 from cosim.errors import InputError, SimulationError, suggest
 from cosim.fmu.library import Runner
 from cosim.models.interface import INPUTS, OUTPUTS
-from cosim.systems.fleet import FleetError
+from cosim.systems.fleet import Design, FleetError
 from cosim.systems.hosting import HostedFleet
 from cosim.systems.model import MINUTE_S, WiredSystem
 
@@ -22,10 +22,12 @@ class SystemEngine:
         self._is_running = np.zeros(len(self._names), dtype=bool)
         self.glucose_mg_dl = np.full((len(OUTPUTS), len(self._names)), np.nan)
         self._fleet = HostedFleet(
-            plan,
-            list(inlets.values()),
-            [wired.wiring.outlets[port] for port in OUTPUTS],
-            [f"{self._name}, patient '{name}'" for name in self._names],
+            Design(
+                plan,
+                list(inlets.values()),
+                [wired.wiring.outlets[port] for port in OUTPUTS],
+                [f"{self._name}, patient '{name}'" for name in self._names],
+            )
         )
 
     def reset(self, which: Mask) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +12,13 @@ from cosim.fmu.calls import Selection
 from cosim.fmu.library import Library
 from cosim.systems.stepper import Layout, Stepper
 from cosim.systems.structure import Connector, Inlet, Pin, Plan, transformed
+
+
+class Design(NamedTuple):
+    plan: Plan
+    inlets: Sequence[Inlet]  # What the caller drives.
+    connectors: Sequence[Connector]  # What it gets back.
+    labels: Sequence[str]  # One for each slot, for errors.
 
 
 class FleetError(SimulationError):
@@ -36,15 +44,10 @@ def libraries_of(plan: Plan) -> dict[str, Library]:
 
 
 class Fleet:
-    """Arrays end in the axes (inlet or connector, slot). `labels` name the slots in errors."""
+    """Arrays end in the axes (inlet or connector, slot)."""
 
-    def __init__(
-        self,
-        plan: Plan,
-        inlets: Sequence[Inlet],
-        connectors: Sequence[Connector],
-        labels: Sequence[str],
-    ) -> None:
+    def __init__(self, design: Design) -> None:
+        plan, inlets, connectors, labels = design
         watched = [each.source for each in connectors if isinstance(each.source, Pin)]
         self._plan, self._layout = plan, Layout(plan, inlets, watched)
         self._connectors, self._labels, self._slot = connectors, labels, 0

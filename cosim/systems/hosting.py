@@ -1,15 +1,13 @@
 """Keeps a fleet in a worker process, since FMUs can crash or hang."""
 
 import os
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 from cosim.errors import GlucoFmuError, InputError, SimulationError
 from cosim.fmu.worker import TIMEOUT_VARIABLE, Worker, WorkerLostError
 from cosim.paths import cache_dir
-from cosim.systems.fleet import Fleet, libraries_of
-from cosim.systems.structure import Connector, Inlet, Plan
+from cosim.systems.fleet import Design, Fleet, libraries_of
 
 LIMIT_INSTANCES = 50_000
 _MOST_IDLE = 6
@@ -19,8 +17,8 @@ _idle: dict[tuple[object, ...], Worker] = {}
 
 
 class _Host:
-    def open(self, *arguments: Any) -> None:
-        self._fleet = Fleet(*arguments)
+    def open(self, design: Design) -> None:
+        self._fleet = Fleet(design)
 
     def call(self, method: str, *arguments: Any) -> Any:
         return getattr(self._fleet, method)(*arguments)
@@ -32,16 +30,10 @@ class _Host:
 class HostedFleet:
     """Calls a `Fleet` in a worker. If that is lost, the next `start` brings a fresh one."""
 
-    def __init__(
-        self,
-        plan: Plan,
-        inlets: Sequence[Inlet],
-        connectors: Sequence[Connector],
-        labels: Sequence[str],
-    ) -> None:
-        self._plan, self._arguments = plan, (plan, inlets, connectors, labels)
+    def __init__(self, design: Design) -> None:
+        self._design, plan = design, design.plan
         self._name = plan.system.path.name
-        if (count := len(labels) * len(plan.ticks)) > LIMIT_INSTANCES:
+        if (count := len(design.labels) * len(plan.ticks)) > LIMIT_INSTANCES:
             raise InputError(
                 f"{self._name} would need {count:,} FMU instances at once, and the limit is "
                 f"{LIMIT_INSTANCES:,}. Run fewer patients at a time."
@@ -52,11 +44,11 @@ class HostedFleet:
         self._worker = self._hire()
 
     def _hire(self) -> Worker:
-        for library in libraries_of(self._plan).values():
+        for library in libraries_of(self._design.plan).values():
             library.unpack()  # Here, so that a large archive does not pass for a hang.
         worker = _idle.pop(self._key, None) or Worker(self._name, _Host)
         try:
-            worker.call("open", *self._arguments)
+            worker.call("open", self._design)
         except WorkerLostError as error:
             raise InputError(
                 f"While it was loading, {self._name} {error.fate}. Copy or export its FMUs again."

@@ -10,6 +10,7 @@ import numpy as np
 from cosim.arrays import Floats, Mask, PerPatient
 from cosim.errors import InputError
 from cosim.fmu.port_map import Socket
+from cosim.systems.fleet import Design
 from cosim.systems.hosting import HostedFleet
 from cosim.systems.plan import Stepping, make_plan
 from cosim.systems.ports import Face, Wiring, open_system
@@ -74,7 +75,7 @@ class Players:
         self._ticks = round(period_s / plan.tick_s)
         inlets = [wiring.inlets[port] for port in self._inputs]
         self._held = np.zeros((len(inlets), self._slots))
-        self._fleet = HostedFleet(plan, inlets, list(wiring.outlets.values()), labels)
+        self._fleet = HostedFleet(Design(plan, inlets, list(wiring.outlets.values()), labels))
 
     def has(self, port: str) -> bool:
         return self._casting.has(port)

@@ -14,6 +14,7 @@ from pydantic import PositiveFloat
 from cosim.errors import InputError
 from cosim.files.settings import validate
 from cosim.fmu.openmodelica import is_from_openmodelica
+from cosim.systems.fleet import Design
 from cosim.systems.hosting import HostedFleet
 from cosim.systems.plan import Stepping, make_plan
 from cosim.systems.ssd import read_system
@@ -64,7 +65,7 @@ def simulate_system(
 
     table = np.empty((n_rows + 1, len(system.connectors)))
     connectors, rows_a_call = list(system.connectors.values()), max(_TICKS_A_CALL // every, 1)
-    with closing(HostedFleet(plan, (), connectors, [str(system.path)])) as fleet:
+    with closing(HostedFleet(Design(plan, (), connectors, [str(system.path)]))) as fleet:
         table[0] = fleet.call("start", np.ones(1, dtype=bool), {})[:, 0]
         for done in range(0, n_rows, rows_a_call):
             progress(done * every, n_rows * every)
