@@ -65,6 +65,8 @@ MILDLY_STIFF = (
     Patch(_SOLVER, "config->lmm = CV_BDF;\n  }\n\n", f"config->lmm = CV_ADAMS; {_MARK}\n  }}\n\n"),
     Patch(_SOLVER, "if (solverInfo->didEventStep || !cvodeData->isInitialized)", _MARK),
     Patch(_SOLVER, "NumSteps(cvodeData->cvode_mem, 1000)", "NumSteps(cvodeData->cvode_mem, 1e7)"),
+    # Without this `break`, that method's solver is forgotten and leaks at each reset.
+    Patch(_SOLVER, '"CVodeSetNonlinearSolver");', f'"CVodeSetNonlinearSolver"); break; {_MARK}'),
 )
 
 # The array temporaries of each step stay in the memory pool, by kilobytes.

@@ -83,3 +83,16 @@ def test_an_occlusion_is_to_the_body_a_stopped_pump():
     stopped = signals(lambda *_: Dose(), scenario="fasting", days=0.25)["plasma_glucose_mg_dl"]
     assert_array_equal(signals(scenario=blocked, days=0.25)["plasma_glucose_mg_dl"], stopped)
     assert np.diff(stopped, axis=0).min() >= 0
+
+
+def test_20_units_of_long_acting_insulin_act_for_a_day_and_20_of_rapid_do_not():
+    def change_mg_dl(field):
+        def dosing(profile, observation):
+            return Dose(profile.basal_u_h, **{field: 20.0 * (observation.minute == 0)})
+
+        glucose = signals(dosing, scenario="fasting", pump="ideal")["plasma_glucose_mg_dl"][:, 0]
+        return glucose - glucose[0]
+
+    slow, rapid = change_mg_dl("long_acting_u"), change_mg_dl("bolus_u")
+    assert rapid[36] < slow[36] - 40
+    assert slow[-1] < rapid[-1] - 20

@@ -124,6 +124,16 @@ def test_a_run_after_a_reset_equals_a_run_on_a_fresh_engine(name):
 
 
 @each_engine
+def test_an_input_that_a_reset_interrupts_is_given_again(name):
+    with running(name, trio()) as engine:
+        eating = inputs_at_rest(30, 3)
+        eating[CARBS] = 2.0
+        first = play(engine, eating)
+        engine.reset(ALL)
+        assert_array_equal(play(engine, eating), first)
+
+
+@each_engine
 def test_a_new_engine_owes_nothing_to_the_last(name):
     def run(patients):
         with running(name, patients) as engine:

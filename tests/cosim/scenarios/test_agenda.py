@@ -86,6 +86,11 @@ def test_ranges_and_cut_spreads_stay_within_their_limits():
     assert (trace["announced_carbs_g"].sum(axis=0) / eaten).std() == pytest.approx(0.2, abs=0.02)
 
 
+def test_each_day_has_its_own_draws():
+    eaten = signals(scenario=one_meal(size_sd=0.2), days=5)["carbs_g"].reshape(5, -1).sum(axis=1)
+    assert len(set(eaten)) == 5
+
+
 def test_a_day_counts_from_the_start_of_the_run():
     scenario = one_meal(day=2) | {"start": "23:00"}
     traces, seen = run(scenario=scenario, days=3)
