@@ -28,7 +28,7 @@ def box_plots(values: Mapping[str, Floats], colors: Mapping[str, str], title: st
 
 def patient_day(name: str, traces: Traces, run: int, color: str) -> Markup:
     glucose = traces.signals["plasma_glucose_mg_dl"][:, run]
-    minutes, x = np.arange(len(glucose)) * float(traces.interval_min), time_axis(0, DAY_MIN)
+    minutes, x = np.arange(len(glucose), dtype=float) * traces.interval_min, time_axis(0, DAY_MIN)
     top_mg_dl = glucose_top_mg_dl(np.nanmax(glucose))
     chart = glucose_chart(x, f"Glucose under {name}", top_mg_dl, size=(520, 190))
     chart.line(minutes, glucose, color)
