@@ -97,7 +97,7 @@ def history_of(record: Record, days: int = USUAL_DAYS, *, needs_insulin: bool = 
         start=start,
         minutes=minutes,
         reading_minute=reading_minute,
-        reading_mg_dl=readings.to_numpy(np.float64),
+        reading_mg_dl=np.asarray(readings, np.float64),
         meals=meals,
         insulin=insulin,
         notes=tuple(notes),
