@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -51,11 +52,23 @@ def write_results(
 
 
 def gather_outcomes(chunks: Sequence[Chunk], columns: Sequence[str] | None = None) -> pd.DataFrame:
-    tables = (chunk.outcomes() for chunk in chunks)
-    if columns:  # A selection alone would keep all of its chunk's memory.
-        tables = (table.select(columns).take(np.arange(len(table))) for table in tables)
-    whole = pa.concat_tables(tables, promote_options="default")
-    return whole.to_pandas(split_blocks=bool(columns), self_destruct=True, use_threads=False)
+    # Numbers go straight to their places: joining the tables would hold each of them twice.
+    gathered: dict[str, Any] = {}
+    n_runs, first = sum(len(chunk.runs) for chunk in chunks), 0
+    for chunk in chunks:
+        table = chunk.outcomes()
+        for name in columns or table.column_names:
+            column = table[name]
+            if pa.types.is_primitive(column.type):
+                values = column.to_numpy()
+                if not first:
+                    gathered[name] = np.empty(n_runs, values.dtype)
+                gathered[name][first : first + len(table)] = values
+            else:  # A copy, since a view would keep all of its chunk's memory.
+                gathered.setdefault(name, []).append(pa.concat_arrays(column.chunks))
+        first += len(table)
+    texts = {k: pa.chunked_array(v).to_pandas() for k, v in gathered.items() if isinstance(v, list)}
+    return pd.DataFrame(gathered | texts, copy=False)
 
 
 def read_outcomes(path: Path) -> pd.DataFrame:
