@@ -1,7 +1,7 @@
 """Times a day in py-mgipsim: python time_mgipsim.py CHECKOUT PATIENTS, in an empty folder.
 
-This is its fastest closed loop: the extended Hovorka model on its pump therapy, in 5-minute steps.
-Its 20 subjects repeat to fill the batch. Only the solver's loop is timed, not the making of inputs.
+This is its fastest closed loop: the extended Hovorka model on pump therapy, in 5-minute steps.
+Its 20 subjects repeat to fill the batch. Only its solver is timed, not the making of inputs.
 """
 
 import json
@@ -12,7 +12,8 @@ from copy import deepcopy
 from pathlib import Path
 from statistics import median
 
-STEP_MIN, SUBJECTS, MG_PER_MMOL = 5, 20, 180.16
+STEP_MIN, SPLITS, SUBJECTS = 5, 20, 20
+CLIPPED_MMOL_L, MG_DL_PER_MMOL_L = (1, 32), 18.016
 
 
 def cohort_of(patients):
@@ -47,24 +48,24 @@ def cohort_of(patients):
 
 
 def error_mg_dl(model):
-    """Solve the inputs that its controller gave the first subjects again, tightly."""
+    """Solve the inputs that its controller gave the first subjects again, in far shorter steps.
+
+    Its equations clip glucose in the state itself, which only a stepper like its own respects.
+    """
     import numpy as np
-    from scipy.integrate import solve_ivp
+    from pymgipsim.ODESolvers.ode_solvers import rk4_single_step
 
     arrays = model.states, model.inputs, model.parameters
     states, inputs, parameters = (each.as_array[:SUBJECTS] for each in arrays)
-
-    def slopes(_, flat, sample):
-        now = flat.reshape(len(states), -1).copy()
-        return model.model(now, float(sample), parameters, inputs[:, :, sample - 1]).ravel()
-
-    exact, gaps = states[:, :, 0].ravel(), []
+    tight = states.copy()
     for sample in range(1, states.shape[2]):
-        solved = solve_ivp(slopes, (0, STEP_MIN), exact, args=(sample,), rtol=1e-9, atol=1e-9)
-        exact = solved.y[:, -1]
-        gap_mmol = (exact.reshape(len(states), -1) - states[:, :, sample])[:, model.glucose_state]
-        gaps.append(np.abs(gap_mmol / model.parameters.VG[:SUBJECTS]).max() * MG_PER_MMOL / 10)
-    return max(gaps)
+        now, given = tight[:, :, sample - 1].copy(), inputs[:, :, sample - 1]
+        for _ in range(SPLITS):
+            now = rk4_single_step(model.model, STEP_MIN / SPLITS, now, 0.0, parameters, given)
+        tight[:, :, sample] = now
+    volumes_l = model.parameters.VG[:SUBJECTS, None]
+    both_mmol_l = [each[:, model.glucose_state] / volumes_l for each in (states, tight)]
+    return float(np.ptp(np.clip(both_mmol_l, *CLIPPED_MMOL_L), axis=0).max() * MG_DL_PER_MMOL_L)
 
 
 def main(checkout, patients):

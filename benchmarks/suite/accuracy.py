@@ -1,5 +1,7 @@
 """An engine's integration error, against the same FMU as Model Exchange at a tight tolerance."""
 
+import hashlib
+import pickle
 from contextlib import closing
 from pathlib import Path
 
@@ -12,8 +14,10 @@ from cosim.cohorts.titration import MEALS_G_KG
 from cosim.engines.choice import open_engine
 from cosim.engines.fmu.engine import open_reference_engine
 from cosim.engines.protocol import Engine, Patients, inputs_at_rest
+from cosim.files.atomic import atomic_path
 from cosim.models.catalog import load_model
 from cosim.models.interface import CARBS, INSULIN
+from cosim.paths import cache_dir
 
 _STEP_MIN = 20
 
@@ -25,8 +29,13 @@ def error_mg_dl(model_name: str, engine: str) -> float:
     if model_name != "uva-padova":
         cohort = cohort.take(np.arange(min(3, len(cohort))))
     patients = Patients(model, cohort.names, cohort.parameters)
-    if not (kept := Path(f"{model_name}.npy")).exists():
-        np.save(kept, _day(open_reference_engine(patients), cohort))
+    # The tight solution takes longer than all the rows that need it, so it is kept.
+    causes = (model.digest, cohort, MEALS_G_KG, Path(__file__).read_bytes())
+    kept = cache_dir() / "benchmarks" / f"{hashlib.sha256(pickle.dumps(causes)).hexdigest()}.npy"
+    if not kept.exists():
+        tight = _day(open_reference_engine(patients), cohort)
+        with atomic_path(kept) as path:
+            np.save(path, tight)
     return float(np.abs(_day(open_engine(engine, patients), cohort) - np.load(kept)).max())
 
 

@@ -38,7 +38,7 @@ def rows() -> Iterator[Row]:
     yield from _real_data()
     for days in (1, 7):
         yield _row("systems", f"a loop of four FMUs, {days} d", _system, 1, days)
-    for recipe, steps, minutes in (("ppo-general", 200_000, 5), ("sac-ilc", 20_000, 0)):
+    for recipe, steps, minutes in (("ppo-general", 100_000, 5), ("sac-ilc", 10_000, 0)):
         work = Call(partial(_train, recipe, steps))
         name = f"{recipe}, {steps:,} steps"
         yield Row("training", name, work, steps * (minutes > 0), minutes / 1440)
@@ -73,9 +73,10 @@ def _closed_loops() -> Iterator[Row]:
     ]
     for group, name, chosen in variants:
         yield from (trial_row(group, name, runs, **chosen) for runs in _SIZES)
-    for name in sorted(installed_controllers()):
-        sizes = (1,) if name == "oref0" else (1, *_SIZES)  # Node decides one patient at a time.
+    for name in sorted(installed_controllers().keys() - {"oref0"}):
+        sizes = (1, 30, 300) if name.endswith("-paper") else (1, *_SIZES)  # Large networks.
         yield from (trial_row("controllers", name, runs, name) for runs in sizes)
+    yield trial_row("controllers", "oref0", 1, "oref0", days=0.5)  # It has no batched form.
     yield from (trial_row("controllers", "a plain class", n, _PLAIN_CLASS) for n in (1, 30, 300))
 
 
@@ -95,7 +96,7 @@ def _results() -> Iterator[Row]:
 
 
 def _real_data() -> Iterator[Row]:
-    for days in (14, 365):
+    for days in (14, 90):
         for kind in _EXPORTS:
             yield _row("import", f"{kind}, {days} d", partial(_import, kind), 1, days)
         yield _row("reports", f"glucose profile, {days} d", _profile, 1, days)

@@ -42,12 +42,14 @@ def _day_on_basal(env: Any, basal_u_h: np.ndarray) -> Work:
     return day
 
 
-def trial_row(group: str, name: str, runs: int, controller: str = "pid", **choices: Any) -> Row:
-    """A day of `evaluate`, with its outcomes: of one patient, or a multiple of the public 30."""
+def trial_row(
+    group: str, name: str, runs: int, controller: str = "pid", days: float = 1, **choices: Any
+) -> Row:
+    """`evaluate`, with its outcomes: of one patient, or a multiple of the public 30."""
 
     def prepare() -> Work:
-        world = Setup(cohort="all" if runs > 1 else "adult#001", days=1, **choices).resolve()
+        world = Setup(cohort="all" if runs > 1 else "adult#001", days=days, **choices).resolve()
         loaded = load_controller(controller)
         return lambda: evaluate(world, loaded, name=name, repeats=runs // len(world.cohort))
 
-    return Row(group, f"{name}, {runs:,}", Call(prepare), runs)
+    return Row(group, f"{name}, {runs:,}" + f" × {days} d" * (days != 1), Call(prepare), runs, days)

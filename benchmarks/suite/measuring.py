@@ -26,7 +26,7 @@ from pycontrol.trials.evaluate import evaluate
 from suite.accuracy import error_mg_dl
 from suite.row import Call, Command, Peer, Result, Row, Work
 
-_ENOUGH_S = 0.15  # Short work is repeated until it has taken this long.
+_ENOUGH_S = 0.08  # Short work is repeated until it has taken this long.
 _LONG_S = 1.5  # Longer work needs no warm-up, unless it had to compile.
 _PEERS = Path(__file__).parents[1] / "peers"
 
@@ -168,7 +168,7 @@ def _in_child(work: Work) -> tuple[Any, float]:
 def _watch(pid: int, ends_within: Callable[[float], bool]) -> float:
     """Wait for a process. Return the most resident memory seen in it and its children together."""
     began_s, peak = time.perf_counter(), 0
-    while not ends_within(min(0.2, 0.01 + (time.perf_counter() - began_s) / 10)):
+    while not ends_within(min(0.4, 0.01 + (time.perf_counter() - began_s) / 10)):
         with suppress(psutil.NoSuchProcess):
             process = psutil.Process(pid)
             family = (process, *process.children(recursive=True))
