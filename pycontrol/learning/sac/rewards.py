@@ -20,10 +20,10 @@ class RangesReward:
         above, below = glucose_mg_dl - HIGH, LOW - glucose_mg_dl
         high = 0.5 + 0.5 * np.tanh((above + 3) / 14) + np.clip(above + 40, 0, 300) / 250
         low = 0.5 + 0.5 * np.tanh((below + 4) / 8) + np.clip(below, 0, 30) / 30
-        return np.asarray((high + self._low_weight * low) / -_HOURS_PER_POINT, dtype=np.float64)
+        return -(high + self._low_weight * low) / _HOURS_PER_POINT
 
     def per_decision(self, is_meal: Mask, injected: Mask) -> PerPatient:
-        return -self._injection_cost_h / _HOURS_PER_POINT * (injected & ~is_meal)
+        return np.where(injected & ~is_meal, -self._injection_cost_h / _HOURS_PER_POINT, 0.0)
 
 
 class PaperReward:
