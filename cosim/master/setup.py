@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -31,13 +32,15 @@ class Setup(Settings):
     scenario: str | Scenario = "random-meals"
     meals: MealSource | None = None  # Eaten on top of the scenario, which is then "fasting".
     engine: str = "auto"
-    sensor: Sensor = Field("dexcom-g6", validate_default=True)
+    sensor: Sensor = Field(default_factory=partial(Sensor.model_validate, "dexcom-g6"))
     therapy: Literal["pump", "pens"] | None = None  # By default a pump.
-    pump: Pump = Field("omnipod", validate_default=True)
-    pen: Pen = Field("half-unit", validate_default=True)
-    long_acting_pen: Pen = Field("long-acting", validate_default=True)
-    days: float | None = Field(None, gt=0, le=MOST_DAYS)  # By default the scenario's, or 1.
-    step_min: int | None = Field(None, ge=1, le=DAY_MIN)  # By default the sensor's interval.
+    pump: Pump = Field(default_factory=partial(Pump.model_validate, "omnipod"))
+    pen: Pen = Field(default_factory=partial(Pen.model_validate, "half-unit"))
+    long_acting_pen: Pen = Field(default_factory=partial(Pen.model_validate, "long-acting"))
+    days: float | None = Field(default=None, gt=0, le=MOST_DAYS)  # By default the scenario's, or 1.
+    step_min: int | None = Field(
+        default=None, ge=1, le=DAY_MIN
+    )  # By default the sensor's interval.
     seed: Seed = 0
 
     @model_validator(mode="before")

@@ -136,8 +136,9 @@ def read_record(path: Path) -> Record:
             f"{path} has format {found}, but this release reads up to {FORMAT_VERSION}. "
             "Upgrade glucofmu."
         )
-    if isinstance(document, dict) and "system" in document:
-        raise InputError(f"{path} is from `glucofmu system`, whose pages are in that folder.")
+    for command in ("system", "reproduce"):
+        if isinstance(document, dict) and command in document:
+            raise InputError(f"{path} is from `glucofmu {command}`. Its report is in that folder.")
     return validate(Record, document, path)
 
 
