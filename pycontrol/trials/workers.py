@@ -1,5 +1,6 @@
 """Runs tasks in processes or on a Dask cluster, and outlives the death of a worker."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -173,6 +174,7 @@ def _thread_counter(client: Any) -> Callable[[], int]:
 
 def _start_worker(shared: object, parent: int) -> None:
     global _shared
+    gc.freeze()  # A collection would make a forked worker copy its parent's memory.
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
     threading.Thread(target=_die_with, args=(parent,), daemon=True).start()
     _shared = unpack(shared) if isinstance(shared, bytes) else shared
