@@ -29,7 +29,7 @@ CONTROLLERS = {
     BBI: "The benchmark's BBI: every meal is announced ahead, and counted exactly.",
     BBHE: "Its BBHE: the same, with a fixed miscount of each meal.",
     "ppo": "Ours. It is told of no meal and has no clock. One network for each plant serves the "
-    "20 subjects, and knows which one it doses.",
+    "20 subjects. It knows which one it doses, and has learnt that a run starts at night.",
 }
 _GROUPS = {"Adults": "adult#", "Adolescents": "adolescent#"}
 _COLUMNS = ("tir", "tbr70", "tar180", "mean_mg_dl", "insulin_u_day", "failed")
