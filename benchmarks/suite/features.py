@@ -147,7 +147,7 @@ def _fit(_: int, days: int) -> Work:
 
 
 def _system(_: int, days: int) -> Work:
-    from cosim.systems.run import run_system
+    from cosim.actions.system_run import run_system
 
     return partial(run_system, inputs.system(), out="system", days=days)
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from cosim.master.setup import Setup
-from cosim.master.traces import Traces
+from cosim.traces import Traces
 from pycontrol.trials.evaluate import evaluate
 
 

@@ -9,10 +9,10 @@ import numpy as np
 from cosim.cohorts.cohort import Cohort
 from cosim.cohorts.populations import NOMINAL, population_of, roster_of, whole_tables
 from cosim.cohorts.profiles import with_profiles
-from cosim.cohorts.roster import Roster, join, parameter_fault
+from cosim.cohorts.roster import Roster, join
 from cosim.engines.protocol import Patients
 from cosim.errors import InputError, suggest
-from cosim.models.model import Model
+from cosim.models.model import Model, parameter_fault
 
 _SAMPLE = re.compile(r"sample\s*:\s*(\d[\d_,]{0,14})\s*(?::(.+))?", re.IGNORECASE | re.ASCII)
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")

@@ -8,12 +8,12 @@ import pandas as pd
 
 from cosim.arrays import Mask
 from cosim.cohorts.cohort import Cohort, Profile
-from cosim.cohorts.roster import MAX_PATIENTS, Roster, parameter_fault
+from cosim.cohorts.roster import MAX_PATIENTS, Roster
 from cosim.cohorts.simglucose import is_simglucose_table, read_simglucose_table
 from cosim.errors import InputError, suggest
 from cosim.files.atomic import refuse_existing
 from cosim.files.tables import column_key, read_table, write_table
-from cosim.models.model import Model
+from cosim.models.model import Model, parameter_fault
 
 FORMAT_VERSION = 1
 PROFILE_COLUMNS = tuple(field.name for field in fields(Profile))

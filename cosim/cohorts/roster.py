@@ -7,7 +7,6 @@ import numpy as np
 
 from cosim.arrays import Integers, PerPatient
 from cosim.engines.protocol import Patients
-from cosim.errors import InputError, suggest
 from cosim.models.model import Model
 
 MAX_PATIENTS = 1_000_000
@@ -52,17 +51,3 @@ def join(model: Model, rosters: Sequence[Roster]) -> Roster:
         {name: column(therapy, name, np.nan) for table in therapy for name in table},
     )
     return whole.take(np.sort(np.unique(whole.names, return_index=True)[1]))
-
-
-def parameter_fault(model: Model, name: str, values: PerPatient) -> tuple[int, str] | None:
-    """Return the first row whose value the model does not allow, and what it allows."""
-    if name not in model.parameters:
-        remedy = suggest(name, model.parameters) if model.parameters else "It has none."
-        raise InputError(f"{model.name} has no parameter '{name}'. {remedy}")
-    about = model.parameters[name]
-    outside = ~(np.isfinite(values) & (values >= about.minimum) & (values <= about.maximum))
-    if not outside.any():
-        return None
-    row = int(outside.argmax())
-    allowed = f"from {about.minimum:g} to {about.maximum:g} {about.unit}".removesuffix(" 1").strip()
-    return row, f"{name} is {values[row]:g}, but {model.name} needs a number {allowed}."

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
+from cosim import traces
 from cosim.arrays import Floats, Mask
 from cosim.devices.catalog import Pen, Pump
-from cosim.master import traces
 from cosim.models import interface
 from cosim.scenarios.events import BLOCKED, EMPTY, FLOW, LOST
 from cosim.vector_math import compiled, inlined, select

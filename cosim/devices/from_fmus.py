@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from cosim import traces
 from cosim.arrays import Floats, Mask
 from cosim.cohorts.cohort import Cohort
 from cosim.devices.catalog import FromFmu, MealSource
 from cosim.devices.roles import cast_device
 from cosim.errors import SimulationError
-from cosim.master import traces
 from cosim.models import interface
 from cosim.randomness import Keys, text_keys
 from cosim.scenarios.events import ANNOUNCED, BLOCKED, FLOW

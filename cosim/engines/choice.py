@@ -34,7 +34,7 @@ def open_engine(name: str, patients: Patients) -> Engine:
 
         return LockstepEngine(patients)
     from cosim.engines.fmu.engine import open_fmu_engine
-    from cosim.systems.engine import SystemEngine
+    from cosim.engines.system import SystemEngine
     from cosim.systems.model import WiredSystem
 
     if isinstance(wired := patients.model.binary, WiredSystem):

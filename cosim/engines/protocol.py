@@ -7,8 +7,9 @@ from typing import Protocol
 import numpy as np
 
 from cosim.arrays import Floats, Mask, PerPatient
+from cosim.errors import InputError
 from cosim.models.interface import INPUTS
-from cosim.models.model import Model
+from cosim.models.model import Model, parameter_fault
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,14 @@ class Patients:
     model: Model
     names: tuple[str, ...]  # One for each slot, for messages.
     parameters: Mapping[str, PerPatient]  # Those left out keep the model's default.
+
+    def checked_parameters(self) -> dict[str, PerPatient]:
+        """Return a copy of the parameters, or refuse the first that is out of its bounds."""
+        columns = {name: np.array(values, dtype=float) for name, values in self.parameters.items()}
+        for name, values in columns.items():
+            if fault := parameter_fault(self.model, name, values):
+                raise InputError(f"Patient '{self.names[fault[0]]}': {fault[1]}")
+        return columns
 
 
 class Engine(Protocol):

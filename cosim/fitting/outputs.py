@@ -15,8 +15,8 @@ from cosim.files.tables import write_table
 from cosim.fitting.fit import Fit
 from cosim.fitting.history import LARGEST_MEAL_G
 from cosim.fitting.insulin import Insulin
+from cosim.fitting.report import write_fit_report
 from cosim.fitting.space import FASTING
-from cosim.reports.fit import write_fit_report
 
 _REPLAY = "pycontrol.controllers.recorded:Recorded"
 

@@ -4,13 +4,13 @@ import numpy as np
 
 from cosim.arrays import Floats, PerPatient
 from cosim.cohorts.cohort import Cohort
+from cosim.cohorts.members import member_names
 from cosim.cohorts.profiles import with_profiles
 from cosim.cohorts.roster import Roster
 from cosim.cohorts.start import can_start, start_values
 from cosim.cohorts.titration import CARB_RATIO_LIMITS_G_U, TREATED_MG_DL
 from cosim.fitting.candidates import unnamed
 from cosim.fitting.history import History
-from cosim.fitting.members import member_names
 from cosim.fitting.space import FASTING
 from cosim.models.model import Model
 

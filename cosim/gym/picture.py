@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from cosim import traces
 from cosim.errors import InputError, suggest
-from cosim.master import traces
 from cosim.master.master import Master
 from cosim.outcomes.ranges import HIGH, LOW
 from cosim.scenarios.scenario import DAY_MIN

@@ -8,8 +8,8 @@ import numpy as np
 
 from cosim.arrays import Floats, PerPatient
 from cosim.master.signals import Observation
-from cosim.master.traces import HIGHEST_MG_DL, LOWEST_MG_DL
 from cosim.outcomes.ranges import HIGH, LOW
+from cosim.traces import HIGHEST_MG_DL, LOWEST_MG_DL
 from cosim.vector_math import clip, compiled
 
 RewardFunction = Callable[[PerPatient, Observation], PerPatient]

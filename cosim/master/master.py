@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from cosim import traces
 from cosim.arrays import Floats, Integers, Mask
 from cosim.cohorts.cohort import Cohort
 from cosim.devices import delivery
@@ -16,7 +17,6 @@ from cosim.draws import branch
 from cosim.engines.choice import open_engine
 from cosim.engines.protocol import Patients, inputs_at_rest
 from cosim.errors import InputError
-from cosim.master import traces
 from cosim.master.setup import World, check_fit, with_parameters
 from cosim.master.signals import Dose, Observation
 from cosim.randomness import Keys, text_keys

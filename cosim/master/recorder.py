@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from cosim.master.master import Master
-from cosim.master.traces import SIGNALS, Traces
+from cosim.traces import SIGNALS, Traces
 
 
 class Recorder:

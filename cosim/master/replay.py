@@ -9,7 +9,7 @@ from cosim.arrays import Integers
 from cosim.master.master import Master
 from cosim.master.setup import World
 from cosim.master.signals import Dose
-from cosim.master.traces import CARBS
+from cosim.traces import CARBS
 
 
 def replay_gap_mg_dl(

@@ -5,6 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+import numpy as np
+
+from cosim.arrays import PerPatient
+from cosim.errors import InputError, suggest
+
 
 @dataclass(frozen=True)
 class Port:
@@ -46,3 +51,17 @@ class Model:
     time_unit_s: float = 1.0
     trusted: bool = True  # False for a binary that was not compiled here.
     family: str | None = None  # The built-in model that this is or extends, whose cohorts it takes.
+
+
+def parameter_fault(model: Model, name: str, values: PerPatient) -> tuple[int, str] | None:
+    """Return the first row whose value the model does not allow, and what it allows."""
+    if name not in model.parameters:
+        remedy = suggest(name, model.parameters) if model.parameters else "It has none."
+        raise InputError(f"{model.name} has no parameter '{name}'. {remedy}")
+    about = model.parameters[name]
+    outside = ~(np.isfinite(values) & (values >= about.minimum) & (values <= about.maximum))
+    if not outside.any():
+        return None
+    row = int(outside.argmax())
+    allowed = f"from {about.minimum:g} to {about.maximum:g} {about.unit}".removesuffix(" 1").strip()
+    return row, f"{name} is {values[row]:g}, but {model.name} needs a number {allowed}."

@@ -3,7 +3,7 @@
 import numpy as np
 
 from cosim.arrays import Floats, Integers
-from cosim.master.traces import HIGHEST_MG_DL, LOWEST_MG_DL, Traces
+from cosim.traces import HIGHEST_MG_DL, LOWEST_MG_DL, Traces
 
 
 def samples_lived(traces: Traces, signal: str) -> Integers:

@@ -5,12 +5,12 @@ import pandas as pd
 
 from cosim.arrays import Floats, Integers
 from cosim.errors import InputError
-from cosim.master.traces import Traces
 from cosim.outcomes.failures import limit_crossed_mg_dl, samples_lived
 from cosim.outcomes.kernel import MEASURES, RISK_SCALE, measure, total_and_count
 from cosim.outcomes.percentiles import fill_percentiles
 from cosim.outcomes.ranges import cvga_zone, uncapped_gri
 from cosim.outcomes.scoring import AMOUNTS, WHOLE_RUN, Scoring
+from cosim.traces import Traces
 
 _PERCENTILES = {
     "min_mg_dl": 0.0,

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from cosim.arrays import Floats
-from cosim.master.traces import Traces
 from cosim.records.readings import periods_min
 from cosim.records.record import AMOUNTS, Record
 from cosim.records.times import seconds_of
+from cosim.traces import Traces
 
 
 class Sampled(NamedTuple):

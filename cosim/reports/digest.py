@@ -8,7 +8,7 @@ import json
 import zipfile
 import zlib
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -16,11 +16,11 @@ import pandas as pd
 
 from cosim.arrays import Integers
 from cosim.errors import InputError
-from cosim.master.traces import Traces
 from cosim.outcomes.failures import limit_crossed_mg_dl, samples_lived
 from cosim.outcomes.scoring import WHOLE_RUN, Scoring
 from cosim.reports.histograms import DAY_BIN_MIN, N_DAY_BINS, count_levels
 from cosim.reports.worst import WorstRun, keep_worst, worst_runs
+from cosim.traces import Traces
 
 FORMAT_VERSION = 1
 _MOST_BINS = 360
@@ -66,7 +66,7 @@ class Digest:
             for i, (key, arm) in enumerate(sorted(self.arms.items())):
                 facts: dict[str, Any] = vars(arm) | {
                     "key": key,
-                    "worst": [asdict(run) for run in arm.worst],
+                    "worst": [vars(run) for run in arm.worst],
                 }
                 for name in ("over_time", "over_day"):
                     counts, array = facts.pop(name), io.BytesIO()

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from markupsafe import Markup
 
-from cosim.fitting.members import MEMBER_PREFIX
+from cosim.cohorts.members import MEMBER_PREFIX
 from cosim.outcomes.comparison import Estimate, estimate, paired_differences
 from cosim.reports import page
 from cosim.reports.arms import Arm

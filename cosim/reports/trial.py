@@ -9,12 +9,12 @@ import pandas as pd
 from markupsafe import Markup
 
 from cosim.errors import InputError
-from cosim.master.traces import HIGHEST_MG_DL, LOWEST_MG_DL
 from cosim.outcomes.scoring import WHOLE_RUN, Scoring
 from cosim.reports import outcome_sections, page, trace_sections
 from cosim.reports.arms import REPORT_COLUMNS, Arm, split_arms
 from cosim.reports.citations import citations
 from cosim.reports.digest import Digest
+from cosim.traces import HIGHEST_MG_DL, LOWEST_MG_DL
 
 
 @dataclass(frozen=True, kw_only=True)

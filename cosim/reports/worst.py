@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from cosim.arrays import Floats, Integers
-from cosim.master.traces import Traces
 from cosim.outcomes.ranges import uncapped_gri
 from cosim.outcomes.scoring import AMOUNTS, Scoring
+from cosim.traces import Traces
 
 N_WORST = 3
 _SHOWN_MIN = 1440

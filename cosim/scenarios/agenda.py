@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from cosim import traces
 from cosim.arrays import Floats, Integers, Mask, PerPatient
-from cosim.master import traces
 from cosim.models import interface
 from cosim.randomness import Keys
 from cosim.scenarios.drawing import CHANNEL_BITS, draw_runs

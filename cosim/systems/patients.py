@@ -8,8 +8,8 @@ from cosim.arrays import Floats
 from cosim.errors import InputError
 from cosim.fmu.foreign import PATIENT_SOCKETS
 from cosim.fmu.units import conversion
-from cosim.master.traces import HIGHEST_MG_DL, LOWEST_MG_DL, Traces
 from cosim.systems.simulate import Simulation
+from cosim.traces import HIGHEST_MG_DL, LOWEST_MG_DL, Traces
 
 _SAMPLE_MIN = 5
 _LEVELS = {

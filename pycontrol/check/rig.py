@@ -13,9 +13,9 @@ from cosim.files.settings import validate
 from cosim.master.master import Master
 from cosim.master.recorder import Recorder
 from cosim.master.setup import Setup, World
-from cosim.master.traces import SIGNALS, Traces
 from cosim.scenarios.catalog import load_scenario
 from cosim.scenarios.scenario import DAY_MIN, Scenario
+from cosim.traces import SIGNALS, Traces
 from pycontrol.check.jobs import MEASURES, WIDEST, Batch, Breakdown, Course, Played, Probe
 from pycontrol.check.marks import Physiology
 from pycontrol.check.playback import course_of, play

@@ -33,8 +33,8 @@ def _compile(references: Sequence[str], models: Sequence[str]) -> None:
     import numpy as np
 
     from cosim.master.setup import Setup
-    from cosim.master.traces import SIGNALS, Traces
     from cosim.outcomes.table import score
+    from cosim.traces import SIGNALS, Traces
     from pycontrol.check.jobs import Probe, Script
     from pycontrol.check.playback import play
     from pycontrol.check.rig import open_master

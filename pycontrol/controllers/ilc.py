@@ -78,5 +78,6 @@ class Learner:
         wanted = self.scale * (1 + change)
         if self._smoothing is not None:
             # Not a matrix product, whose rounding would depend on the size of the cohort.
-            wanted = sum(w[:, None] * row for w, row in zip(self._smoothing.T, wanted, strict=True))
+            pairs = zip(self._smoothing.T, wanted, strict=True)
+            wanted = sum((w[:, None] * row for w, row in pairs), np.zeros_like(wanted))
         self.scale = np.clip(1 + law.q_filter * (wanted - 1), *self._limits)

@@ -1,5 +1,6 @@
 """A layer between any controller and the device: low suspend, and a cap on insulin on board."""
 
+from copy import copy
 from dataclasses import dataclass
 from math import exp
 from pathlib import Path
@@ -9,6 +10,7 @@ import numpy as np
 from pydantic import Field
 
 from cosim.arrays import Mask, PerPatient
+from cosim.master.setup import World
 from pycontrol.controllers.on_board import InsulinOnBoard
 from pycontrol.controllers.options import GlucoseMgDl
 from pycontrol.plugins.registry import load_controller
@@ -70,6 +72,13 @@ class Safe:
         self.on_board_share = safe_on_board_share
         self.needs = needs_of(self.inner)
         self.cost_us = getattr(self.inner, "cost_us", 0.1) + 0.1
+
+    def suited_to(self, world: World) -> "Safe":
+        suited = copy(self)
+        if hasattr(self.inner, "suited_to"):
+            suited.inner = self.inner.suited_to(world)
+            suited.needs = needs_of(suited.inner)
+        return suited
 
     def start(self, profile: Profile, step_min: int) -> State:
         n_patients = len(profile)

@@ -14,9 +14,9 @@ from typing import Any
 from cosim.errors import InputError
 from cosim.files.atomic import atomic_path, refuse_existing
 from cosim.toolchain.source import digest_of
-from pycontrol.export.interface import INPUTS, MANIFEST, PARAMETERS, Manifest
 from pycontrol.export.sources import Sources, gather_sources
 from pycontrol.export.therapy import Therapy
+from pycontrol.plugins.fmu_interface import INPUTS, MANIFEST, PARAMETERS, Manifest
 from pycontrol.plugins.registry import installed_controllers, load_controller
 from pycontrol.protocol import needs_of
 

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import numpy as np
 
+from cosim import traces
 from cosim.arrays import Floats
 from cosim.engines.protocol import inputs_at_rest
 from cosim.errors import InputError
-from cosim.master import traces
 from cosim.master.setup import World
 from cosim.models.interface import INPUTS
 from cosim.randomness import Keys

@@ -10,7 +10,8 @@ from xml.etree.ElementTree import Element, SubElement
 from pythonfmu import DefaultExperiment, Fmi2Causality, Fmi2Slave, Fmi2Variability, Real
 
 from pycontrol.export.cures import guard_exit
-from pycontrol.export.interface import (
+from pycontrol.export.therapy import Therapy
+from pycontrol.plugins.fmu_interface import (
     DOSES,
     INPUTS,
     MANIFEST,
@@ -19,7 +20,6 @@ from pycontrol.export.interface import (
     Manifest,
     parse_manifest,
 )
-from pycontrol.export.therapy import Therapy
 from pycontrol.plugins.registry import load_controller
 from pycontrol.protocol import Controller
 

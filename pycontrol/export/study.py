@@ -22,11 +22,11 @@ from cosim.systems.package import write_package
 from cosim.systems.plan import Stepping, make_plan
 from cosim.systems.role import Casting, Role, cast
 from pycontrol.export.controller import Export, export_controller
-from pycontrol.export.interface import PROFILE
 from pycontrol.export.parts import cast_patient, cast_pump, cast_sensor
 from pycontrol.export.schedule import UNITS, schedule_fmu
 from pycontrol.learning.ppo.controller import PpoController
 from pycontrol.plugins.fmu import FmuController
+from pycontrol.plugins.fmu_interface import PROFILE
 from pycontrol.plugins.registry import load_controller
 from pycontrol.trials.arm import Arm, make_arm
 from pycontrol.trials.study import ControllerChoice, Study, load_study

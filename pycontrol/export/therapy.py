@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from cosim.errors import InputError
-from pycontrol.export.interface import DOSES, PROFILE, RATES
 from pycontrol.plugins.driver import Driver
 from pycontrol.plugins.faults import ControllerError
+from pycontrol.plugins.fmu_interface import DOSES, PROFILE, RATES
 from pycontrol.protocol import Controller, Observation, Profile, needs_of
 
 _EARLY_S = 1e-4  # A master that sums its steps arrives a little before or after the minute.

@@ -9,9 +9,9 @@ from cosim.arrays import Integers
 from cosim.master.master import Master
 from cosim.master.recorder import Recorder
 from cosim.master.setup import World
-from cosim.master.traces import SIGNALS, Traces
 from cosim.outcomes.table import score
 from cosim.randomness import generator
+from cosim.traces import SIGNALS, Traces
 from pycontrol.learning.recipe import Evaluation
 from pycontrol.plugins.driver import Driver
 from pycontrol.protocol import Controller

@@ -16,7 +16,7 @@ from cosim.fmu.port_map import Socket
 from cosim.fmu.units import GLUCAGON, GLUCOSE, INSULIN
 from cosim.systems.fleet import FleetError
 from cosim.systems.role import Casting, Players, Role, cast
-from pycontrol.export import interface
+from pycontrol.plugins import fmu_interface as interface
 from pycontrol.plugins.faults import SlotError
 from pycontrol.protocol import Dose, Needs, Observation, Profile
 

@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 
 from cosim.arrays import Floats, Integers
-from cosim.master.traces import SIGNALS
+from cosim.traces import SIGNALS
 from cosim.vector_math import compiled
 
 GROUP_VALUES = 6_000_000  # In all the signals of the runs that are given back together.

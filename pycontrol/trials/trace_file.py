@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from cosim.master.traces import SIGNALS, Traces
+from cosim.traces import SIGNALS, Traces
 
 _NAMES = ("model", "controller", "patient")
 _GLUCOSE = tuple(signal for signal in SIGNALS if signal.endswith("_mg_dl"))

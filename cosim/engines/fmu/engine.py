@@ -1,12 +1,8 @@
 """Opens the engine that suits an FMU: in this process if it was compiled here, else in a worker."""
 
-import numpy as np
-
-from cosim.cohorts.roster import parameter_fault
 from cosim.engines.fmu.hosted import HostedEngine
 from cosim.engines.fmu.local import LocalEngine
 from cosim.engines.protocol import Engine, Patients
-from cosim.errors import InputError
 from cosim.fmu.description import Interface, read_fmu
 from cosim.fmu.library import TOLERANCE, Library, Runner
 
@@ -26,9 +22,7 @@ def open_fmu_engine(
     relative one of the Model Exchange solver; a Co-Simulation FMU is told it, and may ignore it.
     """
     model = patients.model
-    for name, values in patients.parameters.items():
-        if fault := parameter_fault(model, name, np.asarray(values, dtype=float)):
-            raise InputError(f"Patient '{patients.names[fault[0]]}': {fault[1]}")
+    patients.checked_parameters()
     fmu = read_fmu(model.binary.ensure())
     unloaded = Library(
         fmu, interface or getattr(model.binary, "interface", None), library, tolerance

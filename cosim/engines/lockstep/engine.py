@@ -26,7 +26,7 @@ class LockstepEngine:
         self._fixed = {
             **system.defaults,
             **self._equations.inputs_at_rest(),
-            **_checked_parameters(patients),
+            **patients.checked_parameters(),
         }
         self._starts = dict(zip(system.starts, self._rows(system.starts.values()), strict=True))
         self._start_glucose = self._rows(self._equations.outputs(system), self._starts)
@@ -137,35 +137,20 @@ class LockstepEngine:
         kernel = plan.kernel
         starts = np.array([self._starts[state] for state in kernel.states])
         scales = np.abs(starts[: len(plan.nominals)]) + np.array(plan.nominals)[:, None]
-        steps_per_min = stable_steps_per_min(
-            plan.slopes_per_min, self._fixed | self._starts, scales
+        coefficients = self._rows(kernel.coefficients.values())
+        values = (
+            self._fixed | self._starts | dict(zip(kernel.coefficients, coefficients, strict=True))
         )
+        steps_per_min = stable_steps_per_min(kernel.slopes_per_min, values, scales)
         rows = [
             *(self._waiting[state] for state in kernel.states),
-            *self._rows(kernel.coefficients),
+            *coefficients,
             np.ceil(steps_per_min),
             steps_per_min * STRIDE_MIN <= 1,
         ]
         self._memory, self._start_memory = _in_blocks(np.array(rows)), _in_blocks(starts)
         self._plan = plan
         return plan
-
-
-def _checked_parameters(patients: Patients) -> dict[str, Floats]:
-    known = patients.model.parameters
-    for name, values in patients.parameters.items():
-        if name not in known:
-            raise InputError(
-                f"{patients.model.name} has no parameter '{name}'. {suggest(name, known)}"
-            )
-        low, high = known[name].minimum, known[name].maximum
-        if (outside := ~(np.isfinite(values) & (values >= low) & (values <= high))).any():
-            slot = outside.argmax()
-            raise InputError(
-                f"Patient '{patients.names[slot]}' has {name} = {values[slot]:g}. "
-                f"{patients.model.name} needs a number from {low:g} to {high:g}."
-            )
-    return {name: np.array(values, dtype=float) for name, values in patients.parameters.items()}
 
 
 def _in_blocks(rows: Floats) -> Floats:

@@ -59,7 +59,8 @@ class Kernel:
     """Its memory has a row for each state and coefficient, the least substeps, and the stride."""
 
     states: tuple[str, ...]
-    coefficients: tuple[Node, ...]
+    coefficients: Mapping[str, Node]
+    slopes_per_min: Mapping[str, Node]  # In terms of those coefficients.
     advance: Callable[[Floats, Floats, Mask, Floats], int]
 
 
@@ -99,7 +100,8 @@ def make_kernel(
         first_check=FIRST_CHECK,
         support_digest=_digest(Path(m.__file__ or "").read_text("utf-8") for m in _SUPPORT),
     )
-    return Kernel(states, tuple(hoister.coefficients.values()), _compile(source))
+    slopes = dict(zip(slopes_per_min, trees["slopes"], strict=True))
+    return Kernel(states, hoister.coefficients, slopes, _compile(source))
 
 
 _SUPPORT = (vector_math, lanes)  # numba's cache does not notice a change in these.

@@ -36,7 +36,6 @@ class Equations:
 @dataclass(frozen=True)
 class Plan:
     system: System
-    slopes_per_min: Mapping[str, Node]
     nominals: list[float]
     kernel: Kernel
 
@@ -93,4 +92,4 @@ def make_plan(equations: Equations, connected: frozenset[str], empty: frozenset[
         outputs=[*equations.outputs(system), *(condition for condition, _ in system.checks)],
         inputs=inputs,
     )
-    return Plan(system, slopes, nominals, kernel)
+    return Plan(system, nominals, kernel)

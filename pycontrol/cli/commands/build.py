@@ -25,7 +25,7 @@ def build(
     seed: Annotated[int, typer.Option(min=0, help="The seed of that sample.")] = 0,
 ) -> None:
     """Compile a Modelica model to an FMI 2 FMU, and print its path."""
-    from cosim.toolchain.export import export_fmu
+    from cosim.actions.standalone import export_fmu
 
     typer.echo(
         export_fmu(model, class_name=class_name, out=out, patient=patient, cohort=cohort, seed=seed)

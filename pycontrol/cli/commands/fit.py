@@ -43,9 +43,9 @@ def fit(
 
     from cosim.fitting.fit import fit_record
     from cosim.fitting.outputs import new_files, write_fit
+    from cosim.fitting.report import summary
     from cosim.models.catalog import load_model
     from cosim.records.load import read_record
-    from cosim.reports.fit import summary
     from pycontrol.cli.progress import progress_bar
 
     new_files(out)

@@ -14,9 +14,9 @@ def inspect(
     out: Annotated[Path | None, typer.Option(help="Save the FMU's draft port map here.")] = None,
 ) -> None:
     """Show a model's ports and parameters, and draft the port map of an FMU."""
+    from cosim.actions.inspection import inspect_model
     from cosim.errors import InputError
     from cosim.files.atomic import refuse_existing, write_text
-    from cosim.fmu.inspection import inspect_model
 
     inspection = inspect_model(model, ports)
     if out is not None:

@@ -31,7 +31,7 @@ def system(
     engine: Annotated[str, typer.Option(help="fmpy or pyfmi.")] = "fmpy",
 ) -> None:
     """Run a wired set of FMUs, and write the value of every connector."""
-    from cosim.systems.run import REPORT, SIGNALS, run_system
+    from cosim.actions.system_run import REPORT, SIGNALS, run_system
     from pycontrol.cli.progress import progress_bar
 
     steps = {name.strip(): size for name, _, size in (each.rpartition("=") for each in step or ())}

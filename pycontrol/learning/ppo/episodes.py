@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cosim import traces
 from cosim.arrays import Floats, Integers, Mask, PerPatient
-from cosim.master import traces
 from cosim.master.master import Master
 from cosim.master.setup import World
 from cosim.scenarios.scenario import DAY_MIN

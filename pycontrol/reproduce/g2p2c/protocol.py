@@ -14,10 +14,10 @@ from cosim.engines.protocol import Patients
 from cosim.master.master import Master
 from cosim.master.recorder import Recorder
 from cosim.master.setup import Setup, World, with_parameters
-from cosim.master.traces import Traces
 from cosim.outcomes.scoring import Scoring
 from cosim.outcomes.table import score
 from cosim.randomness import generator
+from cosim.traces import Traces
 from pycontrol.plugins.driver import Driver
 from pycontrol.protocol import Controller, Dose, Observation
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from cosim.reports.page import Block
-from pycontrol.controllers.ppo import policy_for
 from pycontrol.learning.policy import Policy
+from pycontrol.learning.ppo.shipped import policy_for
 from pycontrol.protocol import Controller
 from pycontrol.reproduce.bench import Bench
 from pycontrol.reproduce.g2p2c import protocol, report

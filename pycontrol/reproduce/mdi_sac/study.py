@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from cosim.master.setup import Setup, World
-from cosim.master.traces import Traces
 from cosim.outcomes.failures import limit_crossed_mg_dl
 from cosim.reports.page import Block
 from cosim.scenarios.scenario import DAY_MIN
+from cosim.traces import Traces
 from pycontrol.reproduce.bench import Bench
 from pycontrol.reproduce.mdi_sac import paper, report
 from pycontrol.reproduce.mdi_sac.report import CONTROLLERS, IDEAL, MVP, SAMPLED, SCENARIOS

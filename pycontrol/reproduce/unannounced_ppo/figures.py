@@ -6,11 +6,11 @@ import numpy as np
 from markupsafe import Markup
 
 from cosim.arrays import Floats
-from cosim.master.traces import Traces
 from cosim.reports import page
 from cosim.reports.glucose_charts import dose_chart, glucose_chart, glucose_top_mg_dl, time_axis
 from cosim.reports.svg import INK, MUTED, Axis, Chart, round_axis
 from cosim.scenarios.scenario import DAY_MIN
+from cosim.traces import Traces
 
 
 def box_plots(values: Mapping[str, Floats], colors: Mapping[str, str], title: str) -> Chart:

@@ -7,8 +7,8 @@ import numpy as np
 from cosim.arrays import PerPatient
 from cosim.master.setup import Setup, World
 from cosim.reports.page import Block
-from pycontrol.controllers.ppo import SPECIALISTS, policy_for
 from pycontrol.controllers.ziegler_nichols import U_H_PER_MU_MIN, ContinuousPid, DiscretePid
+from pycontrol.learning.ppo.shipped import SPECIALISTS, policy_for
 from pycontrol.protocol import Observation, Profile
 from pycontrol.reproduce.bench import PUBLISHED, Bench
 from pycontrol.reproduce.studies import PublishedStudy

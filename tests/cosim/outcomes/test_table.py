@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from cosim.errors import InputError
-from cosim.master.traces import Traces
 from cosim.outcomes.events import find_events
 from cosim.outcomes.ranges import cvga_zone
 from cosim.outcomes.scoring import Scoring
 from cosim.outcomes.table import score
+from cosim.traces import Traces
 
 GAP = np.nan
 READINGS = st.floats(20, 600) | st.sampled_from([GAP, 54.0, 70.0, 180.0, 250.0])

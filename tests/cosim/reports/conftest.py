@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from cosim.master.traces import Traces
 from cosim.outcomes.table import score
 from cosim.reports.digest import digest
+from cosim.traces import Traces
 
 
 @pytest.fixture(scope="session")

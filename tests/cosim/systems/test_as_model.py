@@ -7,11 +7,11 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 from numpy.testing import assert_allclose
 
+from cosim.actions.inspection import inspect_model
+from cosim.actions.system_run import run_system
 from cosim.errors import InputError
-from cosim.fmu.inspection import inspect_model
 from cosim.master.open_loop import simulate
 from cosim.models.catalog import load_model
-from cosim.systems.run import run_system
 from tests.cosim.systems.wiring import component, connectors, device, step_hint, write_ssd
 
 INPUTS = pd.DataFrame(

@@ -3,8 +3,8 @@ import zipfile
 import pytest
 from fmpy import read_model_description, simulate_fmu
 
+from cosim.actions.standalone import export_fmu
 from cosim.errors import InputError
-from cosim.toolchain.export import export_fmu
 
 
 def test_a_patients_fmu_rests_at_that_patients_glucose_with_nothing_set(tmp_path):

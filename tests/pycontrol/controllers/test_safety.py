@@ -83,3 +83,9 @@ def test_options_and_needs_reach_the_right_layer():
     assert (layer.low_mg_dl, layer.needs.ports) == (90, ("glucagon",))
     with pytest.raises(InputError, match="no option 'gian'"):
         load_controller("safe:pid:gian=1")
+
+
+def test_a_wrapped_controller_still_suits_itself_to_the_study():
+    world = Setup(model="sorensen-t1d", parameters={"directInsulin": 1}).resolve()
+    plain, wrapped = (make_arm(world, name).controller for name in ("ppo", "safe:ppo"))
+    assert wrapped.needs == plain.needs != load_controller("safe:ppo").needs

@@ -15,10 +15,10 @@ from cosim.errors import InputError
 from cosim.master.master import Master
 from cosim.master.setup import Setup
 from pycontrol.export.controller import export_controller
-from pycontrol.export.interface import PROFILE, parse_manifest
 from pycontrol.learning.policy import SHIPPED_FOLDER
 from pycontrol.plugins.driver import Driver
 from pycontrol.plugins.faults import ControllerError
+from pycontrol.plugins.fmu_interface import PROFILE, parse_manifest
 from pycontrol.plugins.registry import load_controller
 from pycontrol.trials.arm import make_arm
 from tests.cosim.fmu import strict

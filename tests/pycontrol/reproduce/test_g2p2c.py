@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from cosim.master.traces import Traces
+from cosim.traces import Traces
 from pycontrol.learning.policy import load_policy
 from pycontrol.reproduce.g2p2c import protocol, study
 from pycontrol.reproduce.run import reproduce

@@ -10,8 +10,8 @@ from pandas.testing import assert_frame_equal
 
 from cosim.errors import InputError
 from cosim.master.setup import Setup
-from cosim.master.traces import SIGNALS
 from cosim.outcomes.scoring import Scoring
+from cosim.traces import SIGNALS
 from pycontrol.controllers.basal_bolus import BasalBolus
 from pycontrol.protocol import Dose, Needs
 from pycontrol.trials import spool

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from cosim.actions.inspection import Inspection, Signal
 from cosim.errors import InputError
-from cosim.fmu.inspection import Inspection, Signal
 from cosim.systems.model import load_system_model, parameters_of_system
 from cosim.systems.ports import Face
 from cosim.systems.ssd import read_system

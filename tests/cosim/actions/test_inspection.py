@@ -2,9 +2,9 @@ import tomllib
 
 import pytest
 
+from cosim.actions.inspection import inspect_model
 from cosim.errors import InputError
 from cosim.fmu.foreign import load_foreign_model
-from cosim.fmu.inspection import inspect_model
 from pycontrol.cli import main
 from tests.cosim.fmu.strict import binary_name, write_fmu, write_map
 

@@ -56,7 +56,7 @@ def inspect_model(name_or_path: str | Path, ports: Path | None = None) -> Inspec
     if text.lower().endswith(".fmu"):
         return _inspect_fmu(Path(text).expanduser(), ports)
     if text.lower().endswith((".ssp", ".ssd")):
-        from cosim.systems.inspection import inspect_system
+        from cosim.actions.system_inspection import inspect_system
 
         return inspect_system(Path(text).expanduser(), ports)
     return _inspect_modelica(load_model(text, ports))

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from cosim.master.setup import Setup
-from pycontrol.controllers.ppo import policy_for
+from pycontrol.learning.ppo.shipped import policy_for
 from pycontrol.learning.recipe import load_recipe
 from pycontrol.trials.arm import make_arm
 from pycontrol.trials.evaluate import evaluate

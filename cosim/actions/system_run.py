@@ -13,11 +13,11 @@ from markupsafe import Markup
 from cosim.errors import InputError
 from cosim.files.atomic import atomic_path, refuse_existing, write_text
 from cosim.files.tables import write_table
-from cosim.master.traces import Traces
 from cosim.reports import page
 from cosim.reports.svg import Chart, round_axis, series_color
 from cosim.systems.patients import patient_traces
 from cosim.systems.simulate import Progress, Simulation, simulate_system
+from cosim.traces import Traces
 
 VERSION = 1
 SIGNALS, PAGE, RECORD = "signals.csv", "signals.html", "run.json"
