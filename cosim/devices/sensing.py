@@ -108,6 +108,12 @@ def _begin(settings: Floats, state: Floats, streams: Keys, which: Mask, keys: Ke
 
 
 @inlined
+def _blend(share: float, new: float, old: float) -> float:
+    """A `select` would become a masked store, which is slow on AMD processors."""
+    return share * new + (1.0 - share) * old
+
+
+@inlined
 def _advance_noise(settings: Floats, state: Floats, streams: Keys, minute: Integers) -> int:
     """Move on one node wherever `minute` has reached the one ahead. Return how many still lag."""
     period, slots, lagging = settings[_PERIOD], len(minute), 0
@@ -121,13 +127,13 @@ def _advance_noise(settings: Floats, state: Floats, streams: Keys, minute: Integ
     for slot in range(slots):
         is_due[slot] = float(np.int32(minute[slot])) >= behind_minute[slot] + period
     for slot in range(slots):
-        older[slot] = select(is_due[slot] > 0, newest[slot], older[slot])
-        newest[slot] = select(is_due[slot] > 0, draws[slot], newest[slot])
+        older[slot] = _blend(is_due[slot], newest[slot], older[slot])
+        newest[slot] = _blend(is_due[slot], draws[slot], newest[slot])
     for slot in range(slots if settings[_SKEWED] else 0):
         draws[slot] = skew(draws[slot])
     for slot in range(slots):
-        behind[slot] = select(is_due[slot] > 0, ahead[slot], behind[slot])
-        ahead[slot] = select(is_due[slot] > 0, draws[slot], ahead[slot])
+        behind[slot] = _blend(is_due[slot], ahead[slot], behind[slot])
+        ahead[slot] = _blend(is_due[slot], draws[slot], ahead[slot])
     for slot in range(slots):
         behind_minute[slot] += period * is_due[slot]
         lagging += float(np.int32(minute[slot])) >= behind_minute[slot] + period

@@ -8,6 +8,7 @@ from cosim.master.setup import Setup
 from pycontrol.controllers.safety import Safe
 from pycontrol.plugins.registry import load_controller
 from pycontrol.protocol import Dose
+from pycontrol.trials.arm import make_arm
 from pycontrol.trials.evaluate import evaluate
 
 
