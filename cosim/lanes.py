@@ -203,9 +203,8 @@ def _pointer_into(_: Any, array: Any, offset: Any) -> Any:
 
 # The first two also take plain numbers.
 select: Callable[[Any, float, float], float] = intrinsic(_select)  # An `if` with no branch.
-reinterpret: Callable[[Any], Any] = intrinsic(
-    _reinterpret
-)  # A float's bits as an integer, or back.
+# A float's bits as an integer, or back.
+reinterpret: Callable[[Any], Any] = intrinsic(_reinterpret)
 any_lane = intrinsic(_any_lane)
 each_lane = intrinsic(_each_lane)  # Calls a scalar function on a tuple of rows, lane by lane.
 load, store = intrinsic(_load), intrinsic(_store)  # Row n starts n * LANES past the pointer.

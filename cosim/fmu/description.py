@@ -70,9 +70,8 @@ class Fmu:
     tool: str
     offers: Mapping[Interface, Offer]
     variables: Mapping[str, Variable]  # Scalar numbers and booleans only.
-    feedthrough: Mapping[
-        str, tuple[str, ...]
-    ]  # For each output, the inputs that it follows at once.
+    # For each output, the inputs that it follows at once.
+    feedthrough: Mapping[str, tuple[str, ...]]
     undeclared: frozenset[str]  # Outputs that list no dependencies, and so may follow any input.
     n_states: int
     n_indicators: int

@@ -38,9 +38,8 @@ class Setup(Settings):
     pen: Pen = Field(default_factory=partial(Pen.model_validate, "half-unit"))
     long_acting_pen: Pen = Field(default_factory=partial(Pen.model_validate, "long-acting"))
     days: float | None = Field(default=None, gt=0, le=MOST_DAYS)  # By default the scenario's, or 1.
-    step_min: int | None = Field(
-        default=None, ge=1, le=DAY_MIN
-    )  # By default the sensor's interval.
+    # By default the sensor's interval.
+    step_min: int | None = Field(default=None, ge=1, le=DAY_MIN)
     seed: Seed = 0
 
     @model_validator(mode="before")

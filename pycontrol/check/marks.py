@@ -57,9 +57,8 @@ class Bounds(Settings):
     warn_high_mg_dl: float = Field(default=300.0, ge=140, le=600)
     fail_high_mg_dl: float = Field(default=450.0, ge=140, le=600)
     high_margin_mg_dl: float = Field(default=200.0, ge=0, le=600)
-    mishaps: int = Field(
-        default=1, ge=0, le=20
-    )  # With more than these in a day, the margin widens.
+    # With more than these in a day, the margin widens.
+    mishaps: int = Field(default=1, ge=0, le=20)
 
     meal_g_kg: float = Field(default=1.5, ge=0.3, le=5)
     count_error: float = Field(default=0.3, ge=0, le=0.9)

@@ -20,9 +20,8 @@ class Observations(Settings):
     kind: Literal["averages", "paper"] = "averages"
     glucose_min: TimeConstants = (5, 10, 20, 40, 80, 160, 320, 1280)
     insulin_min: TimeConstants = (5, 10, 20, 40, 80, 160, 320, 1280)
-    past_hours: int = Field(
-        default=0, ge=0, le=48
-    )  # For each, it also sees the glucose of that long ago.
+    # For each, it also sees the glucose of that long ago.
+    past_hours: int = Field(default=0, ge=0, le=48)
     patient: Literal["none", "profile", "identity"] = "profile"
     older_reading_share: Share = 0.0  # Each reading is first mixed with the one before it.
 
@@ -34,12 +33,10 @@ class Actions(Settings):
     unit_u_h: float | None = Field(default=None, gt=0, le=100)
     base_u_h: float = Field(default=0, ge=0, le=100)
     most: float = Field(default=30, gt=0, le=1000)
-    suspend_mg_dl: float = Field(
-        default=70, ge=0, le=200
-    )  # Only the base is given at or below this,
-    suspend_falling_mg_dl: float = Field(
-        default=0, ge=0, le=200
-    )  # or at or below this while falling.
+    # Only the base is given at or below this,
+    suspend_mg_dl: float = Field(default=70, ge=0, le=200)
+    # or at or below this while falling.
+    suspend_falling_mg_dl: float = Field(default=0, ge=0, le=200)
 
 
 class Reward(Settings):
