@@ -87,6 +87,8 @@ def test_options_and_needs_reach_the_right_layer():
 
 
 def test_a_wrapped_controller_still_suits_itself_to_the_study():
-    world = Setup(model="sorensen-t1d", parameters={"directInsulin": 1}).resolve()
+    world = Setup(
+        model="sorensen-t1d", scenario="unannounced-loads", sensor="white-noise"
+    ).resolve()
     plain, wrapped = (make_arm(world, name).controller for name in ("ppo", "safe:ppo"))
     assert wrapped.needs == plain.needs != load_controller("safe:ppo").needs
