@@ -14,7 +14,7 @@ _DEFAULT_DECISION_US = 0.02
 
 _WIDEST = 1280  # Wider chunks gain little, and leave fewer to share out.
 _VECTOR_BLOCK = 64  # The lockstep engine steps patients in blocks of this size.
-_WORK_PER_OVERHEAD = 8
+_WORK_PER_OVERHEAD = 6
 _SHORTEST_US = 3e5
 _MOST_SAMPLES, _MOST_TRACED_SAMPLES = 2**27, 2**25  # These bound a chunk's temporary files.
 
