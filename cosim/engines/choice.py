@@ -35,8 +35,10 @@ def open_engine(name: str, patients: Patients) -> Engine:
         return LockstepEngine(patients)
     from cosim.engines.fmu.engine import open_fmu_engine
     from cosim.engines.system import SystemEngine
+    from cosim.fmu.library import Runner
     from cosim.systems.model import WiredSystem
 
+    runner: Runner = "pyfmi" if engine == "pyfmi" else "fmpy"
     if isinstance(wired := patients.model.binary, WiredSystem):
-        return SystemEngine(patients, wired, "pyfmi" if engine == "pyfmi" else "fmpy")
-    return open_fmu_engine(patients, "pyfmi" if engine == "pyfmi" else "fmpy")
+        return SystemEngine(patients, wired, runner)
+    return open_fmu_engine(patients, runner)

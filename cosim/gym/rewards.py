@@ -8,7 +8,7 @@ import numpy as np
 
 from cosim.arrays import Floats, PerPatient
 from cosim.master.signals import Observation
-from cosim.outcomes.ranges import HIGH, LOW
+from cosim.outcomes.ranges import HIGH, LOW, kovatchev_scale
 from cosim.traces import HIGHEST_MG_DL, LOWEST_MG_DL
 from cosim.vector_math import clip, compiled
 
@@ -37,7 +37,7 @@ def _in_range(glucose_mg_dl: PerPatient) -> PerPatient:
 
 _PER_MG_DL = 16
 _GRID_MG_DL = np.maximum(np.arange(HIGHEST_MG_DL * _PER_MG_DL + 2) / _PER_MG_DL, 1)
-_RISK = np.clip(1 - 0.1 * (1.509 * (np.log(_GRID_MG_DL) ** 1.084 - 5.381)) ** 2, 0, 1)
+_RISK = np.clip(1 - 0.1 * kovatchev_scale(_GRID_MG_DL) ** 2, 0, 1)
 _MAGNI = -10 * (3.5506 * (np.log(_GRID_MG_DL) ** 0.8353 - 3.7932)) ** 2  # As in Fox et al. 2020.
 
 REWARDS = {

@@ -15,14 +15,13 @@ from cosim.gym.features import FEATURES, Features
 from cosim.gym.rewards import REWARDS, RewardFunction
 from cosim.master.master import Master
 from cosim.master.setup import Setup, World
-from cosim.master.signals import Dose
+from cosim.master.signals import DOSE_PORTS, Dose
 from cosim.vector_math import compiled
 
 MOST_SLOTS = 1_000_000
 _MOST_PATIENT_DAYS = 20_000_000  # Each slot's whole episode is drawn ahead.
 _GLUCAGON_LIMIT_UG = 1000.0
 _CHOICES = {"observations": FEATURES, "actions": Dose._fields, "reward": REWARDS}
-DOSE_PORTS = {"long_acting_u": "longActing", "glucagon_ug": "glucagon"}
 
 
 class EnvSettings(Setup):

@@ -18,7 +18,7 @@ from cosim.engines.choice import open_engine
 from cosim.engines.protocol import Patients, inputs_at_rest
 from cosim.errors import InputError
 from cosim.master.setup import World, check_fit, with_parameters
-from cosim.master.signals import Dose, Observation
+from cosim.master.signals import DOSE_PORTS, Dose, Observation
 from cosim.randomness import Keys, text_keys
 from cosim.scenarios import events
 from cosim.scenarios.agenda import Agenda
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 # Rows of `seen`: the amounts of an `Observation` in its order, then the readings of the step.
 ANNOUNCED, BASAL, BOLUS, LONG_ACTING, GLUCAGON, READINGS = range(6)
-_OPTIONAL_DOSES = {delivery.LONG_ACTING: "longActing", delivery.GLUCAGON: "glucagon"}
+_OPTIONAL_DOSES = {Dose._fields.index(field): port for field, port in DOSE_PORTS.items()}
 
 
 class Master:

@@ -9,17 +9,15 @@ from cosim.traces import SIGNALS, Traces
 
 
 class Recorder:
-    """Call `record` after each step. It holds up to `steps` of them, by default a whole run."""
+    """Call `record` after each step. It holds up to a whole run."""
 
-    def __init__(
-        self, master: Master, signals: Sequence[str] = SIGNALS, steps: int | None = None
-    ) -> None:
+    def __init__(self, master: Master, signals: Sequence[str] = SIGNALS) -> None:
         self._master, self._signals = master, tuple(signals)
         rows = [SIGNALS.index(signal) for signal in signals]
         # A slice is copied once, but a list of rows twice.
         self._rows = slice(len(rows)) if rows == list(range(len(rows))) else rows
         per_step, _, slots = master.samples.shape
-        self._shape = (len(rows), (steps or master.world.n_steps) * per_step, slots)
+        self._shape = (len(rows), master.world.n_steps * per_step, slots)
         self._source = master.samples.swapaxes(0, 1)
         self._kept, self._count = np.empty(self._shape), 0
 

@@ -26,3 +26,7 @@ class Dose(NamedTuple):
     bolus_u: PerPatient | float = 0.0
     long_acting_u: PerPatient | float = 0.0
     glucagon_ug: PerPatient | float = 0.0
+
+
+# The doses that need an optional input of the model, and that input.
+DOSE_PORTS = {"long_acting_u": "longActing", "glucagon_ug": "glucagon"}

@@ -5,7 +5,7 @@ from numba import njit
 
 from cosim.arrays import Floats
 from cosim.outcomes.events import EXTENDED_MIN, find_events
-from cosim.outcomes.ranges import HIGH, LOW, TIGHT, VERY_HIGH, VERY_LOW
+from cosim.outcomes.ranges import HIGH, LOW, TIGHT, VERY_HIGH, VERY_LOW, kovatchev_scale
 
 MEASURES = (
     *("n", "tir", "titr", "tbr70", "tbr54", "tar180", "tar250"),
@@ -18,7 +18,7 @@ MEASURES = (
 # Kovatchev's scale is a table. A parabola through three entries is within 1e-7 above 20 mg/dL.
 _PER_MG_DL, _TOP_MG_DL = 8, 2000
 _TABULATED_MG_DL = np.maximum(1, np.arange(_TOP_MG_DL * _PER_MG_DL + 2) / _PER_MG_DL)
-RISK_SCALE = 1.509 * (np.log(_TABULATED_MG_DL) ** 1.084 - 5.381)
+RISK_SCALE = kovatchev_scale(_TABULATED_MG_DL)
 
 
 @njit(cache=True, error_model="numpy")

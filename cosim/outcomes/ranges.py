@@ -13,6 +13,11 @@ CVGA_HIGHS = (110.0, 180.0, 300.0, 400.0)  # Those of the 97.5th, bottom to top.
 CVGA_ZONES = ("A", "lower B", "lower C", "upper B", "B", "lower D", "upper C", "upper D", "E")
 
 
+def kovatchev_scale(glucose_mg_dl: Floats) -> Floats:
+    """Return the symmetric scale of Kovatchev 1997. The risk is 10 times its square."""
+    return 1.509 * (np.log(glucose_mg_dl) ** 1.084 - 5.381)
+
+
 def cvga_cell(low_mg_dl: Floats, high_mg_dl: Floats) -> Integers:
     """Return the place in `CVGA_ZONES` of each pair of 2.5th and 97.5th percentiles."""
     column = np.digitize(low_mg_dl, CVGA_LOWS[1:3], right=True)

@@ -11,8 +11,9 @@ from cosim.arrays import Floats
 from cosim.errors import InputError
 from cosim.files.settings import validate
 from cosim.gym.features import FEATURES, Features
-from cosim.gym.task import DOSE_PORTS, EnvSettings
+from cosim.gym.task import EnvSettings
 from cosim.master import master as rows
+from cosim.master.signals import DOSE_PORTS
 from pycontrol.plugins.sb3_archive import NORMALIZE_CLIP, read_actor
 from pycontrol.protocol import Dose, Needs, Observation, Profile
 
