@@ -82,12 +82,11 @@ class ScheduledProfile(Profile):
 class ProfileClock(Stateful):
     """Keeps `profile` at the settings of each slot's time of day."""
 
-    def __init__(self, cohort: Cohort, start_minute: int) -> None:
+    def __init__(self, cohort: Cohort) -> None:
         flat = cohort.profile
         starts = sorted({0, *(start for _, start in cohort.schedule)})
         self._table = np.stack([_through_the_day(cohort, n, starts) for n in SCHEDULED], axis=1)
-        clock = (np.arange(DAY_MIN) + start_minute) % DAY_MIN
-        self._segment_at = np.searchsorted(starts, clock, side="right") - 1
+        self._segment_at = np.searchsorted(starts, np.arange(DAY_MIN), side="right") - 1
         self._segments = np.full(len(cohort), -1)
         self._values = np.array([getattr(flat, name) for name in SCHEDULED])
         self.profile = ScheduledProfile(
@@ -95,9 +94,9 @@ class ProfileClock(Stateful):
         )
         self.profile.means = flat
 
-    def move_to(self, minute: Integers) -> bool:
+    def move_to(self, minute_of_day: Integers) -> bool:
         """Take the slots' clocks, and say whether any setting may have changed."""
-        segments = self._segment_at[minute % DAY_MIN]
+        segments = self._segment_at[minute_of_day]
         if (segments == self._segments).all():
             return False
         self._segments[:] = segments

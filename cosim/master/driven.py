@@ -21,6 +21,8 @@ from cosim.snapshots import Stateful
 # Outcomes count these inputs, and devices limit them, so each has its own way in.
 _SCENARIO_KEYS = {"insulin": "boluses", "carbs": "meals", "fastCarbs": "meals"}
 _COUNTED = {"longActing": traces.LONG_ACTING, "glucagon": traces.GLUCAGON}
+CARBS_G = "carbs_g"  # No input of a model: what a controller has the patient eat at once.
+MOST_CARBS_G = 100.0
 _SHARES = ("exercise", "anaerobic")
 _ROUNDING = 1e-6  # An action is a float32, which may lie just past a limit.
 
@@ -37,7 +39,8 @@ def scenario_inputs(model: Model) -> dict[str, Declared]:
 
 def controller_inputs(model: Model) -> dict[str, Declared]:
     """Return the inputs that a controller or an action may set."""
-    return {name: about for name, about in scenario_inputs(model).items() if name not in _COUNTED}
+    inputs = {name: each for name, each in scenario_inputs(model).items() if name not in _COUNTED}
+    return {CARBS_G: Declared("g", True, 0.0, 0.0, MOST_CARBS_G)} | inputs
 
 
 def check_inputs(model: Model, scenario: Scenario) -> None:
@@ -62,9 +65,11 @@ class DrivenInputs(Stateful):
     def __init__(self, patients: Patients, scenarios: Sequence[Scenario], minutes: int) -> None:
         self._model, self._patients = patients.model, patients.names
         self._known, self._settable = scenario_inputs(self._model), controller_inputs(self._model)
-        self._names, slots = tuple(self._known), len(patients.names)
+        self._names, slots = (*self._known, CARBS_G), len(patients.names)
+        fastest = "fastCarbs" if "fastCarbs" in self._model.ports else "carbs"
+        self._ports = (*self._known, fastest)
         rows = [*INPUTS, *own_inputs(self._model)]
-        self._rows = tuple(map(rows.index, self._names))
+        self._rows = tuple(map(rows.index, self._ports))
         standard = np.array([[spec.rest] for spec in INPUTS.values()]).repeat(slots, axis=1)
         self.rests = np.vstack([standard, own_rests(patients)])  # For each of the engine's rows.
         self.rests.flags.writeable = False  # So snapshots leave it out.
@@ -78,7 +83,7 @@ class DrivenInputs(Stateful):
 
     def connect(self, engine: Engine) -> None:
         for index in np.flatnonzero(self._is_used):
-            engine.connect(self._names[index])
+            engine.connect(self._ports[index])
 
     def reset(self, which: Mask, keys: Keys) -> None:
         if self._schedule:
@@ -93,7 +98,7 @@ class DrivenInputs(Stateful):
         self._asked[:] = asked
         for index in map(self._names.index, values):
             self._is_used[index] = self.has_any = True
-            engine.connect(self._names[index])
+            engine.connect(self._ports[index])
 
     def _checked(self, name: str, given: Any, active: Mask) -> Floats:
         if (about := self._settable.get(name)) is None:
@@ -127,6 +132,12 @@ class DrivenInputs(Stateful):
     def add(self, minute: Integers, active: Mask, inputs: Floats, sample: Floats) -> None:
         for index in np.flatnonzero(self._is_used):
             name, row = self._names[index], self._rows[index]
+            if name == CARBS_G:
+                eaten_g = np.nan_to_num(self._asked[index]) * active
+                inputs[row, 0] += eaten_g
+                sample[traces.CARBS] += eaten_g
+                self._asked[index] = np.nan
+                continue
             total = np.tile(self._asked[index], (inputs.shape[1], 1))
             if self._schedule and name in self._scripted:
                 self._schedule.add(self._scripted.index(name), minute, active, total)

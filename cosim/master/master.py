@@ -48,15 +48,16 @@ class Master(Stateful):
     These arrays are updated in place:
 
     - `minute`: each slot's clock. It stops when the patient fails.
+    - `minute_of_day`: its time of day.
     - `failed`: -1 or 1 once plasma glucose has left 10 to 600 mg/dL on that side, else 0.
     - `samples`: the last step, with the shape (sample, signal, slot). Recorded variables
       come last.
     - `recorded`: their present values, with the shape (variable, slot).
-    - `seen`: what the devices know of it.
+    - `seen`: what the devices know of it. `view` shows it as an `Observation`, to read only.
     - `request`: the last dose, with the shape (field, slot).
     - `profile`, if the cohort has settings by time of day.
 
-    `scenarios`, if given, holds one for each slot. They share the world's start and parameters.
+    `scenarios`, if given, holds one for each slot. They share the world's parameters.
 
     On the lockstep engine, `snapshot` and `restore` branch a run, and a copy or a pickle carries on
     exactly as the original does. They cover every attribute that is an array, a number or a
@@ -77,7 +78,10 @@ class Master(Stateful):
         cohort = world.patients(patients)
         for scenario in {id(each): each for each in scenarios or ()}.values():
             check_fit(world.model, scenario)
-        self._clock = ProfileClock(cohort, world.scenario.start) if cohort.schedule else None
+        self._starts = np.broadcast_to(
+            [each.start for each in scenarios or [world.scenario]], slots
+        )
+        self._clock = ProfileClock(cohort) if cohort.schedule else None
         self.world, self.names = world, cohort.names
         self.profile = self._clock.profile if self._clock else cohort.profile
         self._has_pump, self._insulin = setup.therapy != "pens", setup.insulin
@@ -92,7 +96,9 @@ class Master(Stateful):
         )
         self._faults = self._events.levels if self._events.has_faults else None
         pump = setup.pump if self._has_pump else None
-        self._person = _open_person(world, cohort, scenarios or [world.scenario], self._events)
+        self._person = _open_person(
+            world, cohort, scenarios or [world.scenario], self._events, self._starts
+        )
         # A person's doses and infusion set act on the pump as faults do.
         self._on_pump = self._events.levels if self._person else self._faults
         self._delivery = Delivery(pump, setup.pen, setup.long_acting_pen, slots)
@@ -114,6 +120,12 @@ class Master(Stateful):
         self.minute = np.zeros(slots, dtype=np.int64)
         self.failed = np.zeros(slots, dtype=np.int8)
         self.active = np.zeros(slots, dtype=bool)
+        self.minute_of_day = self._starts % DAY_MIN
+        seen, exercise = self.seen, self._events.levels[events.ANNOUNCED_EXERCISE]
+        clocks = self.minute, self.minute_of_day
+        self.view = Observation._make(
+            [seen[-1], *seen[:READINGS], *clocks, seen[READINGS:], exercise]
+        )
 
         self.engine = open_engine(world.engine, everyone)
         self._driven.connect(self.engine)
@@ -142,6 +154,7 @@ class Master(Stateful):
         """Start the chosen slots afresh. Each episode of a seed has its own meals and noise."""
         keys = run_keys(self._name_keys, self._repeats, seeds, episodes)
         self.minute[which], self.failed[which], self.active[which] = 0, 0, True
+        self.minute_of_day[which] = self._starts[which] % DAY_MIN
         self._follow_schedules()
         self.engine.reset(which)
         self._events.reset(which, keys)
@@ -216,7 +229,7 @@ class Master(Stateful):
             if self.units:
                 self._read_recorded()
             sensed = fmus.sense(glucose, inputs.shape[1], active) if fmus else glucose
-            _move_clocks(glucose, inputs.shape[1], minute, active, self.failed)
+            _move_clocks(glucose, inputs.shape[1], minute, self.minute_of_day, active, self.failed)
             self._sensing.read(minute, sensed, self._faults)
             if person:
                 person.act(minute, active, glucose, reading, levels, sample)
@@ -230,7 +243,7 @@ class Master(Stateful):
 
     def _follow_schedules(self) -> None:
         """Take up the settings of this time of day, and the therapy of this day."""
-        is_new = self._clock is not None and self._clock.move_to(self.minute)
+        is_new = self._clock is not None and self._clock.move_to(self.minute_of_day)
         if self.world.changes:
             setup, now = self.world.setup, self.minute.max()
             _, therapy, insulin = max(each for each in self.world.changes if each.minute <= now)
@@ -254,7 +267,7 @@ class Master(Stateful):
 
     def observe(self) -> Observation:
         """Return copies, which a controller may keep or change."""
-        seen, minute = self.seen.copy(), self.minute.copy()
+        seen = self.seen.copy()
         return Observation(
             seen[-1].copy(),
             seen[ANNOUNCED],
@@ -262,8 +275,8 @@ class Master(Stateful):
             seen[BOLUS],
             seen[LONG_ACTING],
             seen[GLUCAGON],
-            minute,
-            _clock_time(minute, self.world.scenario.start),
+            self.minute.copy(),
+            self.minute_of_day.copy(),
             seen[READINGS:],
             self._events.levels[events.ANNOUNCED_EXERCISE].copy(),
         )
@@ -330,7 +343,11 @@ class Master(Stateful):
 
 
 def _open_person(
-    world: World, cohort: Cohort, scenarios: Sequence[Scenario], schedule: EventSchedule
+    world: World,
+    cohort: Cohort,
+    scenarios: Sequence[Scenario],
+    schedule: EventSchedule,
+    starts: Integers,
 ) -> "Person | None":
     if not any(scenario.habits for scenario in scenarios):
         return None
@@ -341,7 +358,7 @@ def _open_person(
         habits_of(cohort),
         [scenario.habits for scenario in scenarios],
         cohort.profile,
-        start_minute=world.scenario.start,
+        start_minute=starts,
         interval_min=world.interval_min,
         has_pump=world.setup.therapy != "pens",
         treatment_channel=schedule.treatment_channel,
@@ -363,14 +380,6 @@ def run_keys(names: Keys, repeats: Integers, seeds: Integers, episodes: Integers
 
 
 @compiled
-def _clock_time(minute: Integers, start: int) -> Integers:
-    clock = minute.copy()
-    for slot in range(len(clock)):
-        clock[slot] = np.uint32(minute[slot] + start) % np.uint32(DAY_MIN)
-    return clock
-
-
-@compiled
 def _open_sample(glucose: Floats, reading: Floats, active: Mask, sample: Floats) -> None:
     for row, source in enumerate((glucose[0], glucose[1], reading)):
         for slot in range(len(active)):
@@ -379,8 +388,16 @@ def _open_sample(glucose: Floats, reading: Floats, active: Mask, sample: Floats)
 
 @compiled
 def _move_clocks(
-    glucose: Floats, minutes: int, minute: Integers, active: Mask, failed: NDArray[np.int8]
+    glucose: Floats,
+    minutes: int,
+    minute: Integers,
+    clock: Integers,
+    active: Mask,
+    failed: NDArray[np.int8],
 ) -> None:
+    for slot in range(len(active)):
+        later = clock[slot] + minutes * active[slot]
+        clock[slot] = later - DAY_MIN * (later >= DAY_MIN)
     outside = 0
     for slot in range(len(active)):
         minute[slot] += minutes * active[slot]

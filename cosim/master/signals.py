@@ -68,7 +68,8 @@ class Dose(NamedTuple):
         """Return the dose with other inputs of the model, which hold for the step.
 
         Args:
-            inputs: Each by its name in the model, and in its unit there.
+            inputs: Each by its name in the model, and in its unit there. `carbs_g` is fast
+                carbohydrate, which the patient eats at once.
 
         Examples:
             >>> glucofmu.Dose(basal_u_h=0.8).with_inputs(drug=0.01).inputs

@@ -59,8 +59,10 @@ def _bounded(value: float) -> float:
 
 
 @inlined
-def drift(rows: Floats, keys: Keys, now: Floats, active: Mask, start: int, levels: Floats) -> None:
-    """Move on those whose half hour has come. `start` is the run's first minute of the day."""
+def drift(
+    rows: Floats, keys: Keys, now: Floats, active: Mask, start: Floats, levels: Floats
+) -> None:
+    """Move on those whose half hour has come. `start` is each run's first minute of the day."""
     slots, next_minute = len(now), rows[_NEXT_MINUTE]
     due, draws, hours = np.empty(slots), np.empty(slots), np.empty(slots)
     count = 0
@@ -76,7 +78,7 @@ def drift(rows: Floats, keys: Keys, now: Floats, active: Mask, start: int, level
             moved = memory[slot] * value[slot] + math.sqrt(1 - memory[slot] ** 2) * draws[slot]
             value[slot] = due[slot] * moved + (1 - due[slot]) * value[slot]
         for slot in range(slots):  # From the rhythm's own hour, the shorter way round the clock.
-            days = ((next_minute[slot] + start) / 60 - own[_HOUR, slot]) * (1 / 24)
+            days = ((next_minute[slot] + start[slot]) / 60 - own[_HOUR, slot]) * (1 / 24)
             hours[slot] = 24 * abs(days - np.floor(days + 0.5))
         for slot in range(slots if process == 0 else 0):
             rhythm = own[_SWING, slot] * small_sine(math.pi / 12 * (hours[slot] - 6))

@@ -48,10 +48,10 @@ _STATE = np.dtype(
     + [(name, "f8") for name in _LEVELS.split()]
 )
 # What every step needs is in rows instead, for vector loops. The last three wait for the sample.
-_USUAL_U, _LOOKS_BELOW, _FEELS_BELOW, _LOOKS_ABOVE, _SITE_LOSS = range(5)
-_TICK, _NEWS, _NOT_STUBBORN, _SET_INSERTED, _FLOW, _ON_BOARD_U, _LAST_MG_DL, _SLOPE = range(5, 13)
-_TREATMENT_G, _ALARMS, _SET_CHANGES, _ROWS = range(13, 17)
-_START_MINUTE, _INTERVAL_MIN, _HAS_PUMP, _TREATMENT_CHANNEL = range(4)  # Of the settings.
+_USUAL_U, _LOOKS_BELOW, _FEELS_BELOW, _LOOKS_ABOVE, _SITE_LOSS, _START_MINUTE = range(6)
+_TICK, _NEWS, _NOT_STUBBORN, _SET_INSERTED, _FLOW, _ON_BOARD_U, _LAST_MG_DL, _SLOPE = range(6, 14)
+_TREATMENT_G, _ALARMS, _SET_CHANGES, _ROWS = range(14, 18)
+_INTERVAL_MIN, _HAS_PUMP, _TREATMENT_CHANNEL = range(3)  # Of the settings.
 
 
 class Person(Stateful):
@@ -61,7 +61,7 @@ class Person(Stateful):
         shared: Sequence[Habits | None],
         profile: Profile,
         *,
-        start_minute: int,
+        start_minute: Integers | int,
         interval_min: int,
         has_pump: bool,
         treatment_channel: int,
@@ -72,8 +72,9 @@ class Person(Stateful):
         for name in HABITS:
             given = np.array([getattr(each, name) if each else 0 for each in shared], dtype=float)
             self._people[name] = np.where(np.isnan(given), own[name], given)
-        self._settings = np.array([start_minute, interval_min, has_pump, treatment_channel])
+        self._settings = np.array([interval_min, has_pump, treatment_channel])
         self._rows = np.zeros((_ROWS, slots))
+        self._rows[_START_MINUTE] = start_minute
         people = self._people
         highs = np.array([people["high_mg_dl"], people["high_alarm_mg_dl"]])
         self._rows[_LOOKS_ABOVE] = highs.min(axis=0, where=highs > 0, initial=np.inf)
@@ -105,7 +106,7 @@ class Person(Stateful):
         self._states[which] = 0
         self._clocks[CURSOR, which] = self._rows[_TICK:, which] = 0
         parts = self._people, self._states, self._rows, self._drifts, self._streams
-        _begin(*parts, self._settings[_START_MINUTE], which, keys)
+        _begin(*parts, which, keys)
         minute, no_sample = np.zeros(len(which), dtype=np.int64), np.empty((0, len(which)))
         self.act(minute, which, glucose_mg_dl, reading_mg_dl, levels, no_sample)
 
@@ -145,7 +146,6 @@ def _begin(
     rows: Floats,
     drifts: Floats,
     streams: Keys,
-    start: int,
     which: Mask,
     keys: Keys,
 ) -> None:
@@ -153,7 +153,7 @@ def _begin(
         if which[slot]:
             state = states[slot]
             state.key = branch(keys[slot], LIFE)
-            state.midnight = -start - DAY_MIN  # Yesterday may not have ended.
+            state.midnight = -int(rows[_START_MINUTE, slot]) - DAY_MIN  # Yesterday may go on.
             state.treated = state.dosed = -DAY_MIN
             worn_min = DAY_MIN * people[slot].set_days * uniform(state.key, _SET_AGE)
             rows[_SET_INSERTED, slot], rows[_LAST_MG_DL, slot] = -np.floor(worn_min), math.nan
@@ -380,7 +380,7 @@ def _act(
         _close_sample(rows, settings[_INTERVAL_MIN], levels, sample)
     tick_min, announced_g = max(settings[_INTERVAL_MIN], TICK_MIN), levels[events.ANNOUNCED]
     clock = minute.astype(np.int32).astype(np.float64)
-    drift(drifts, streams, clock, active, settings[_START_MINUTE], levels)
+    drift(drifts, streams, clock, active, rows[_START_MINUTE], levels)
     is_busy = _glance(rows, tick_min, clock, active, plasma_mg_dl, reading_mg_dl, announced_g)
     for busy in np.flatnonzero(is_busy):
         slot = int(busy)

@@ -7,8 +7,8 @@ from pydantic.dataclasses import dataclass
 
 from cosim.arrays import Floats, PerPatient
 from cosim.kernels.compiling import compiled
-from pycontrol.controllers.on_board import Absorption, absorb
-from pycontrol.controllers.readings import notice_stuck, sensor_history, trusted
+from cosim.master.absorption import Absorption, absorb
+from cosim.master.readings import notice_stuck, sensor_history, trusted
 from pycontrol.plugins.options import Factor, GlucoseMgDl, Minutes
 from pycontrol.protocol import Dose, Needs, Observation, Profile
 

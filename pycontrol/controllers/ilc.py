@@ -13,8 +13,8 @@ from pydantic.dataclasses import dataclass
 
 from cosim.arrays import Floats, PerPatient
 from cosim.clock import DAY_MIN
+from cosim.master.readings import sensor_history, without_stuck
 from pycontrol.controllers import basal_bolus
-from pycontrol.controllers.readings import sensor_history, without_stuck
 from pycontrol.plugins.options import GlucoseMgDl
 from pycontrol.protocol import Dose, Needs, Observation, Profile
 

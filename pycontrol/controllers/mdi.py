@@ -10,9 +10,9 @@ from pydantic.dataclasses import dataclass
 from cosim.arrays import Floats, PerPatient
 from cosim.clock import DAY_MIN
 from cosim.files.settings import ClockTime
+from cosim.master.readings import sensor_history, without_stuck
 from pycontrol.controllers import basal_bolus
 from pycontrol.controllers.ilc import DailyClock, Gain, Ilc, Learner
-from pycontrol.controllers.readings import sensor_history, without_stuck
 from pycontrol.plugins.options import GlucoseMgDl
 from pycontrol.protocol import Dose, Needs, Observation, Profile
 

@@ -8,8 +8,8 @@ from pydantic.dataclasses import dataclass
 
 from cosim.arrays import Floats, PerPatient
 from cosim.kernels.compiling import compiled
-from pycontrol.controllers.on_board import DEFAULT_PEAK_MIN, Absorption, absorb
-from pycontrol.controllers.readings import (
+from cosim.master.absorption import DEFAULT_PEAK_MIN, Absorption, absorb
+from cosim.master.readings import (
     modes,
     notice_stuck,
     owes_insulin,

@@ -12,11 +12,11 @@ from pydantic.dataclasses import dataclass
 from cosim.arrays import Integers, Mask, PerPatient
 from cosim.clock import DAY_MIN
 from cosim.files.settings import ClockTime
+from cosim.master.readings import modes, owes_insulin, sensor_history, without_stuck
 from pycontrol.controllers import basal_bolus
 from pycontrol.controllers.basal_bolus import BasalBolus
 from pycontrol.controllers.headroom import Headroom
 from pycontrol.controllers.on_board import InsulinOnBoard
-from pycontrol.controllers.readings import modes, owes_insulin, sensor_history, without_stuck
 from pycontrol.plugins.options import Factor, GlucoseMgDl
 from pycontrol.protocol import Dose, Needs, Observation, Profile
 

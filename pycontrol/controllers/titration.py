@@ -10,8 +10,8 @@ from pydantic.dataclasses import dataclass
 from cosim.arrays import Floats, PerPatient
 from cosim.cohorts.insulins import LONG_ACTING
 from cosim.files.settings import ClockTime
+from cosim.master.readings import sensor_history, without_stuck
 from pycontrol.controllers.mdi import PENS, LearntDose, LearntInjection
-from pycontrol.controllers.readings import sensor_history, without_stuck
 from pycontrol.protocol import Conditions, Dose, Needs, Observation, Profile
 
 # Riddle et al. (2003), table 1. It leaves the size of a cut open, from 2 to 4 U.

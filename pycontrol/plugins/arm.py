@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from cosim.cohorts.named_rows import check_named
-from cosim.engines.variables import own_inputs
 from cosim.errors import InputError
+from cosim.master.driven import controller_inputs
 from cosim.master.master import Master
 from cosim.master.recorder import Recorder
 from cosim.master.setup import World
@@ -91,7 +91,7 @@ def make_arm(
         needs.patients, world.model, world.cohort.names, f"The table of controller '{name}'"
     )
     for port in needs.ports:
-        if port not in world.model.ports and port not in own_inputs(world.model):
+        if port not in world.model.ports and port not in controller_inputs(world.model):
             raise InputError(
                 f"Controller '{name}' needs the input '{port}', which {world.model.name} does not "
                 "have. Choose another model or controller."

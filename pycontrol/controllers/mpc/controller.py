@@ -9,11 +9,11 @@ from pydantic.dataclasses import dataclass
 from cosim.arrays import Floats, PerPatient
 from cosim.clock import DAY_MIN
 from cosim.errors import InputError
+from cosim.master.readings import modes, owes_insulin, sensor_history
+from cosim.master.safety import RULE_MG_DL
 from pycontrol.controllers.mpc import kernel, model
 from pycontrol.controllers.mpc.kernel import BoxQp
 from pycontrol.controllers.mpc.model import Tuning
-from pycontrol.controllers.readings import modes, owes_insulin, sensor_history
-from pycontrol.controllers.safety import RULE_MG_DL
 from pycontrol.plugins.options import Factor, GlucoseMgDl
 from pycontrol.protocol import Dose, Needs, Observation, Profile
 

@@ -16,6 +16,12 @@ from numpy.typing import NDArray
 from cosim.arrays import Floats, Integers, PerPatient
 from cosim.errors import SimulationError
 from cosim.kernels.compiling import compiled
+from cosim.master.readings import (
+    SENSOR_RANGE_MG_DL,
+    notice_stuck,
+    takes_back,
+    trusted,
+)
 from pycontrol.controllers.mpc.model import (
     GLUCAGON,
     GLUCOSE,
@@ -28,12 +34,6 @@ from pycontrol.controllers.mpc.model import (
     OFFSET,
     RESTING_MG_DL,
     SURPRISE,
-)
-from pycontrol.controllers.readings import (
-    SENSOR_RANGE_MG_DL,
-    notice_stuck,
-    takes_back,
-    trusted,
 )
 
 SIZE = 8  # Known when compiling, which unrolls the loops.

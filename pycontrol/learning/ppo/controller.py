@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cosim.arrays import Floats
-from pycontrol.controllers.readings import (
+from cosim.master.readings import (
     is_stuck,
     modes,
     owes_insulin,

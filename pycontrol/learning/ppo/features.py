@@ -10,8 +10,8 @@ from cosim.arrays import Floats, Integers, Mask, PerPatient
 from cosim.errors import InputError
 from cosim.kernels.compiling import compiled
 from cosim.kernels.vector_math import clip, log
+from cosim.master.readings import suspends
 from cosim.master.signals import BEFORE_ANY_READING_MG_DL
-from pycontrol.controllers.readings import suspends
 from pycontrol.learning.ppo.recipe import Actions, Observations
 from pycontrol.protocol import Observation, Profile
 

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cosim.arrays import Floats, Integers, PerPatient
+from cosim.master.readings import sensor_history, without_stuck
 from pycontrol.controllers.mdi import LearntDose
-from pycontrol.controllers.readings import sensor_history, without_stuck
 from pycontrol.learning.policy import Policy, load_policy
 from pycontrol.learning.sac.recipe import SacRecipe
 from pycontrol.learning.sac.views import MealView, PaperView

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from cosim.master.readings import sensor_history, without_stuck
 from cosim.master.setup import Setup
-from pycontrol.controllers.readings import sensor_history, without_stuck
 from pycontrol.plugins.registry import load_controller
 from pycontrol.protocol import Dose
 from pycontrol.trials.evaluate import evaluate

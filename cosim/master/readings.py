@@ -1,4 +1,4 @@
-"""What the shipped controllers share in judging CGM readings: a stuck sensor, and low suspend."""
+"""How controllers and environments judge CGM readings: a stuck sensor, and low suspend."""
 
 import math
 from typing import Any
@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 from numba.extending import register_jitable
 
-from cosim.arrays import Floats, Mask, PerPatient
+from cosim.arrays import Floats, Integers, Mask, PerPatient
 from cosim.clock import DAY_MIN
+from cosim.cohorts.cohort import Profile
 from cosim.kernels.compiling import called, compiled
 from cosim.kernels.vector_math import select
-from pycontrol.protocol import Observation, Profile
+from cosim.master.signals import Observation
 
 SUSPEND_HOLD_MIN = 120.0  # How long a suspension lasts without a reading.
 _TAKE_BACK_MIN = 10.0
@@ -67,6 +68,14 @@ def sensor_history(profile: Profile, *, has_pump: bool = True, doses_daily: bool
     history[_EFFECT_U] = _EFFECT_MG_DL / profile.correction_mg_dl_u
     history[_SATURATED_MIN] = DAY_MIN if doses_daily else _DOSED_MIN
     return history
+
+
+def take_over(history: Floats, rows: Integers, fresh: Floats) -> None:
+    """Put the history of runs that have just begun in place of these patients'."""
+    steps = history[_STEPS, 0]
+    history[:_RING, rows] = fresh[:_RING]
+    history[_RING:, rows] = np.roll(fresh[_RING:], int(steps - fresh[_STEPS, 0]), axis=0)
+    history[_STEPS, 0] = steps
 
 
 @compiled
