@@ -14,6 +14,7 @@ from cosim.equations.syntax import label_of, read
 from cosim.equations.system import build_system, computed_input_starts
 from cosim.equations.values import parts_of
 from cosim.errors import InputError
+from cosim.models.interface import INPUTS
 
 _STRING = r'"((?:[^"\\]|\\.)*)"'
 _ASSERT = re.compile(rf"assert\((.*?), ({_STRING}.*)\);", re.DOTALL)
@@ -47,7 +48,7 @@ def extract(folder: Path, class_name: str, *, may_jump_in_no_event: bool = False
     found["initial_checks"] |= {
         f"noEvent({name} == floor({name}))": f"{name} must be a whole number."
         for name, about in variables.items()
-        if about.type != "Real"
+        if about.type != "Real" and about.settable
     }
     found["input_starts"] = _input_starts(flat, variables)
     found["functions"] = _functions(flat, str(found))
@@ -93,7 +94,9 @@ def _variable(scalar: ElementTree.Element) -> Variable:
         and attributes["isValueChangeable"] == "true"
         and attributes["isProtected"] != "true"
     )
-    kind: Any = scalar[0].tag if settable else "Real"
+    kind: Any = (
+        scalar[0].tag if settable or attributes["causality"] in ("input", "output") else "Real"
+    )
     bounds = {"min": "0", "max": "1"} if kind == "Boolean" else details
     return Variable(
         role=role,
@@ -123,7 +126,12 @@ def _input_starts(flat: str, variables: Mapping[str, Variable]) -> dict[str, str
         label, *rest = _split(re.sub(_STRING, '""', line).removesuffix(' ""'), "=")
         label, _, attributes = label.partition("(")
         starts = [a[8:] for a in _split(attributes[:-1], ",") if a.startswith("start = ")]
-        computed = ["=".join(rest)] if rest else [s for s in starts if _number(s) is None]
+        binding = "=".join(rest)
+        # The library binds an optional input to its rest, which must not hide a user's `start`.
+        is_rest = label in INPUTS and _number(binding) == INPUTS[label].rest
+        if starts and (is_rest or binding == starts[0]):
+            binding = ""
+        computed = [binding] if binding else [s for s in starts if _number(s) is None]
         if computed and label in variables and variables[label].role == "input":
             found[label] = computed[0]
     return found

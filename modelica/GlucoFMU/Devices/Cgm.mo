@@ -1,7 +1,10 @@
 within GlucoFMU.Devices;
 model Cgm "A glucose sensor with a drifting gain, an offset and coloured noise"
-  input Units.Glucose interstitialGlucose(start=120) "Glucose where the sensor sits";
-  output Units.Glucose cgm "The reading";
+  extends Icons.Block;
+  Interfaces.GlucoseInput interstitialGlucose(start=120) "Glucose where the sensor sits"
+    annotation (Placement(transformation(extent={{-120,-10},{-100,10}})));
+  Interfaces.GlucoseOutput cgm "The reading"
+    annotation (Placement(transformation(extent={{100,-10},{120,10}})));
 
   parameter Units.Ratio gain = 0.942288 "Gain of a new sensor";
   parameter Units.Ratio gainPerDay = 0.00493988 "Term of the gain that is linear in age";
@@ -17,13 +20,13 @@ model Cgm "A glucose sensor with a drifting gain, an offset and coloured noise"
   parameter Units.Glucose highest = 400 "Upper end of the range";
   parameter Real seed(min=0, max=2147483645) = 0 "Chooses the noise; a whole number";
 protected
-  constant Real modulus = 2147483647;
-  constant Real pi = 3.141592653589793;
+  constant Real modulus = 2147483647 "Of the generator";
+  constant Real pi = 3.141592653589793 "Half a turn";
   discrete Real radiusDraw "Of the Box-Muller transform";
   discrete Real angleDraw "Likewise";
-  discrete Units.Glucose noise(start=0, fixed=true);
-  discrete Units.Glucose olderNoise(start=0, fixed=true);
-  Real ageDays;
+  discrete Units.Glucose noise(start=0, fixed=true) "The present noise";
+  discrete Units.Glucose olderNoise(start=0, fixed=true) "The noise before it";
+  Real ageDays "Age of the sensor";
 initial equation
   radiusDraw = nextDraw(floor(seed) + 1);
   angleDraw = nextDraw(radiusDraw);
@@ -39,7 +42,13 @@ equation
   cgm = max(lowest, rounded(
     (gain + ageDays*(gainPerDay + ageDays*gainPerSquareDay))*interstitialGlucose + offset + noise,
     resolution, highest));
-  annotation (Documentation(info="<html>
+  annotation (
+    Icon(graphics={
+      Line(points={{-75,-30},{-45,-35},{-15,55},{20,10},{45,-30},{75,-20}},
+        color={190,30,45}, thickness=0.5, smooth=Smooth.Bezier),
+      Text(extent={{-94,-86},{94,-54}}, textString="CGM", textColor={95,95,95})}),
+    Documentation(info="<html>
 <p>The error model and its defaults are those of the average Dexcom G6 in Vettoretti et al. (2019),
-Sensors 19:5320. The lag between blood and sensor belongs to the patient.</p></html>"));
+Sensors 19:5320. The lag between blood and sensor belongs to the patient.</p>
+</html>"));
 end Cgm;

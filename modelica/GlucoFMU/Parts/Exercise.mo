@@ -1,5 +1,6 @@
 within GlucoFMU.Parts;
 block Exercise "Glucose that working muscle takes, and that the liver makes to feed it"
+  extends Icons.Block;
   constant Real clearance(unit="dL/(kg.min)") = 0.064
     "Extra clearance at the reference's maximal oxygen uptake, on basal insulin";
   constant Units.Ratio insulinShare = 0.6 "Share of that clearance that follows insulin";
@@ -16,9 +17,11 @@ block Exercise "Glucose that working muscle takes, and that the liver makes to f
   input Units.Insulin insulin "Insulin in plasma";
   output Units.GlucoseRatePerKg uptake "Extra uptake by muscle";
   output Units.GlucoseRatePerKg production "Extra production by the liver";
-  Lag work(size=0.5, final k=1/5, final yStart=0, u=intensity) "Intensity, as metabolism follows it";
-  Lag adrenaline(size=0.5, final k=1/10, final yStart=0, u=anaerobic);
-  Lag recovery(size=0.05, final k=1/tauRecovery, final yStart=0, u=intensity)
+  Lag work(yUnit="1", size=0.5, final k=1/5, final yStart=0, u=intensity)
+    "Intensity, as metabolism follows it";
+  Lag adrenaline(yUnit="1", size=0.5, final k=1/10, final yStart=0, u=anaerobic)
+    "Anaerobic effort, as the liver follows it";
+  Lag recovery(yUnit="1", size=0.05, final k=1/tauRecovery, final yStart=0, u=intensity)
     "Lasting gain in insulin's effect on muscle";
   Units.Ratio relativeInsulin = 4*insulin/(insulin + threeBasal) "1 at basal, and never above 4";
 protected
@@ -29,9 +32,13 @@ equation
   uptake = capacity*clearance*glucose*((1 - insulinShare)*work.y
     + relativeInsulin*(insulinShare*work.y + repaid*recovery.y));
   production = capacity*(clearance*defended*work.y*(4 - relativeInsulin)/3 + surge*adrenaline.y);
-  annotation (Documentation(info="<html>
+  annotation (
+    Icon(graphics={
+      Text(extent={{-90,-20},{90,20}}, textString="Exercise", textColor={95,95,95})}),
+    Documentation(info="<html>
 <p>The form is our own. Uptake grows with glucose and insulin, and production shrinks with insulin.
-So glucose falls during the bout, falls further with insulin on board, and levels off in someone
-who is fasting. <code>clearance</code>, <code>defended</code> and <code>surge</code> were fitted to
-Riddell et al. (2023) and Riddell et al. (2019); the other constants were chosen.</p></html>"));
+So glucose falls during the bout, falls further with insulin on board, and levels off in someone who
+is fasting. <code>clearance</code>, <code>defended</code> and <code>surge</code> were fitted to
+Riddell et al. (2023) and Riddell et al. (2019); the other constants were chosen.</p>
+</html>"));
 end Exercise;

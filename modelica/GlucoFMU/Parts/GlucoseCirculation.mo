@@ -1,5 +1,6 @@
 within GlucoFMU.Parts;
 block GlucoseCirculation "Glucose in the organs of a 70 kg adult, in mg/dL and mg/min"
+  extends Icons.Block;
   parameter Units.Glucose fasting "Glucose in peripheral vessels at fasting";
   input Units.GlucoseRate absorbed "Glucose from the intestine";
   input Units.GlucoseRate infused "Glucose into a vein";
@@ -15,21 +16,22 @@ block GlucoseCirculation "Glucose in the organs of a 70 kg adult, in mg/dL and m
   final parameter Units.GlucoseRate rHGP0 = rBGU + rRBC + rGGU + rPGU0 + rHGU0 + QK*(GH0 - GK0)
     "Hepatic production at fasting";
 
-  Organ heart(size=100, volume=13.8, perfusion=QB + QL + QK + QP, final cStart=GH0,
+  Organ heart(cUnit="mg/dL", size=100, volume=13.8, perfusion=QB + QL + QK + QP, final cStart=GH0,
     inflow=brain.outflow + liver.outflow + kidney.outflow + periphery.outflow + infused
       - working - rRBC*min(heart.c/starving, 1)) "Heart and lungs";
-  Tissue brain(size=100, volume=3.5, perfusion=QB, interstitialVolume=4.5, tau=2.1,
+  Tissue brain(cUnit="mg/dL", size=100, volume=3.5, perfusion=QB, interstitialVolume=4.5, tau=2.1,
     final cStart=GBV0, final interstitialStart=GBV0 - rBGU*brain.tau/brain.interstitialVolume,
-    arterial=heart.c, uptake=rBGU*min(brain.interstitial/starving, 1));
-  Organ gut(size=100, volume=11.2, perfusion=QG, final cStart=GG0,
-    inflow=QG*heart.c + absorbed - rGGU*min(gut.c/starving, 1));
-  Organ pancreas(size=100, volume=1.6, perfusion=QPN, final cStart=GH0, inflow=QPN*heart.c);
-  Organ liver(size=100, volume=23.5, perfusion=QL, final cStart=GL0,
+    arterial=heart.c, uptake=rBGU*min(brain.interstitial/starving, 1)) "Brain";
+  Organ gut(cUnit="mg/dL", size=100, volume=11.2, perfusion=QG, final cStart=GG0,
+    inflow=QG*heart.c + absorbed - rGGU*min(gut.c/starving, 1)) "Stomach and intestine";
+  Organ pancreas(cUnit="mg/dL", size=100, volume=1.6, perfusion=QPN, final cStart=GH0,
+    inflow=QPN*heart.c) "Pancreas";
+  Organ liver(cUnit="mg/dL", size=100, volume=23.5, perfusion=QL, final cStart=GL0,
     inflow=QA*heart.c + gut.outflow + pancreas.outflow + rHGP0*production + released
-      - rHGU0*hepaticUptake*min(liver.c/starving, 1));
-  Organ kidney(size=100, volume=6.6, perfusion=QK, final cStart=GK0,
-    inflow=QK*heart.c - renalExcretion(kidney.c));
-  Tissue periphery(size=100, volume=10.4, perfusion=QP, interstitialVolume=63, tau=5,
+      - rHGU0*hepaticUptake*min(liver.c/starving, 1)) "Liver";
+  Organ kidney(cUnit="mg/dL", size=100, volume=6.6, perfusion=QK, final cStart=GK0,
+    inflow=QK*heart.c - renalExcretion(kidney.c)) "Kidneys";
+  Tissue periphery(cUnit="mg/dL", size=100, volume=10.4, perfusion=QP, interstitialVolume=63, tau=5,
     final cStart=fasting, final interstitialStart=GPI0,
     arterial=heart.c, uptake=clearance0*peripheralClearance*periphery.interstitial)
       "Muscle and fat";
@@ -61,4 +63,12 @@ protected
 initial equation
   assert(fasting > 53,
     "No steady state: the brain runs short of glucose at 53 mg/dL. Set fastingGlucose above that.");
+  annotation (
+    Icon(graphics={
+      Text(extent={{-90,-20},{90,20}}, textString="Glucose", textColor={190,30,45})}),
+    Documentation(info="<html>
+<p>The glucose half of Sorensen (1985): heart and lungs, brain, gut, pancreas, liver, kidneys and
+periphery. Every concentration starts in the steady state for <code>fasting</code>, and the liver's
+fasting production is what balances it.</p>
+</html>"));
 end GlucoseCirculation;

@@ -6,6 +6,7 @@ block LongActingDepot "Long-acting insulin: a precipitate that dissolves and is 
   parameter Units.Duration interval = Units.day "Time between those doses";
   input Units.InsulinRate injection "Rate of injection";
   extends TwoPools(
+    poolUnit="U",
     size=10,
     final startFlow=0,
     final inflow=precipitating*injection,
@@ -20,6 +21,11 @@ protected
   final parameter Units.Ratio left1 = 1/(exp(k1*interval) - 1)
     "What all earlier doses of 1 leave in a pool that empties at k1";
   final parameter Units.Ratio left2 = 1/(exp(k2Apart*interval) - 1) "The same at k2";
-  annotation (Documentation(info="<html>
-<p>After Schiavon et al. (2020), with all of a dose reaching plasma.</p></html>"));
+  annotation (
+    Icon(graphics={
+      Text(extent={{-90,40},{90,75}}, textString="Long-acting", textColor={0,90,170})}),
+    Documentation(info="<html>
+<p>After Schiavon et al. (2020), with all of a dose reaching plasma.</p>
+<p>With <code>dailyDose</code>, the depot starts in the periodic state of earlier doses.</p>
+</html>"));
 end LongActingDepot;

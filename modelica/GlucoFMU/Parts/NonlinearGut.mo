@@ -1,5 +1,6 @@
 within GlucoFMU.Parts;
 block NonlinearGut "A stomach that empties fast when full or nearly empty, and slowly between"
+  extends Icons.Block;
   parameter Units.RateConstant kmax "Fastest emptying, and the rate of grinding";
   parameter Units.RateConstant kmin "Slowest emptying";
   parameter Units.RateConstant kabs "Absorption from the intestine";
@@ -41,7 +42,11 @@ equation
   when carbs > 1e-6 then
     forgotten = eaten - (Qs1 + Qs2);
   end when;
-  annotation (Documentation(info="<html>
-<p>Dalla Man, Camilleri and Cobelli (2006), who define the meal size D for one meal only.
-Here D restarts with each meal, as in simglucose, but grows continuously.</p></html>"));
+  annotation (
+    Icon(graphics={
+      Text(extent={{-90,-20},{90,20}}, textString="Gut", textColor={215,125,0})}),
+    Documentation(info="<html>
+<p>Dalla Man, Camilleri and Cobelli (2006), who define the meal size D for one meal only. Here D
+restarts with each meal, as in simglucose, but grows continuously.</p>
+</html>"));
 end NonlinearGut;

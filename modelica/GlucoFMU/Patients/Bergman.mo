@@ -29,7 +29,7 @@ model Bergman "The minimal model, with insulin under the skin, for type 1 diabet
     "Share of a meal that reaches plasma (Deichmann 2021)";
   final parameter Units.Ratio absorbed = ka/(kd + ka) "Share of a dose that reaches plasma";
 
-  Parts.TwoPools depot(final k1=insulinSpeed*k21, final k2=insulinSpeed*(kd + ka),
+  Parts.TwoPools depot(poolUnit="U", final k1=insulinSpeed*k21, final k2=insulinSpeed*(kd + ka),
     final startFlow=startPumpRate, inflow=insulin)
     "Insulin under the skin, in U";
   Units.Insulin I(nominal=10) "Insulin in plasma";
@@ -56,7 +56,14 @@ equation
   minute*der(X) = gain*(sensitivity*I - Ib) - p2*X;
   production = p1*Gb;
   clearance = p1 + X;
-  annotation (experiment(StopTime=86400, Tolerance=1e-8), Documentation(info="<html>
+  annotation (
+    experiment(StopTime=86400, Tolerance=1e-8),
+    Icon(graphics={
+      Text(extent={{-94,-86},{94,-54}}, textString="Bergman", textColor={95,95,95})}),
+    Documentation(info="<html>
+<p>One glucose pool, which returns to <code>Gb</code> by itself and is cleared by insulin above
+<code>Ib</code>. Use it for teaching and for a controller's first design.</p>
 <p>Glucose and insulin action after Bergman et al. (1979). Depot, meal and values are the type 1 set
-of Deichmann et al. (2021) as LoopInsighT1 gives it, in absolute insulin.</p></html>"));
+of Deichmann et al. (2021) as LoopInsighT1 gives it, in absolute insulin.</p>
+</html>"));
 end Bergman;

@@ -39,17 +39,19 @@ model Hovorka "The Cambridge model of type 1 diabetes; the defaults are the set 
   parameter Units.Switch saturatingUptake = 1
     "1: F01 saturates smoothly (Wilinska 2010); 0: it is constant above 4.5 mmol/L (Hovorka 2004)";
 
-  Parts.TwoPools gut(size=10, final k1=1/tG, final startFlow=0, inflow=carbs,
+  Parts.TwoPools gut(poolUnit="g", size=10, final k1=1/tG, final startFlow=0, inflow=carbs,
     speed=gutSpeed) "Carbohydrate, in g";
-  Parts.TwoPools depot(final k1=insulinSpeed/tI, final startFlow=startPumpRate, inflow=insulin)
-    "Insulin under the skin, in U";
-  Parts.Lag x1(size=0.02, final k=ka1, final yStart=startInsulin*ST*J0, u=ST*J)
+  Parts.TwoPools depot(poolUnit="U", final k1=insulinSpeed/tI, final startFlow=startPumpRate,
+    inflow=insulin) "Insulin under the skin, in U";
+  Parts.Lag x1(yUnit="1/min", size=0.02, final k=ka1, final yStart=startInsulin*ST*J0, u=ST*J)
     "Insulin's effect on transport, in 1/min";
-  Parts.Lag x2(size=0.005, final k=ka2, final yStart=startInsulin*SD*J0, u=SD*J)
+  Parts.Lag x2(yUnit="1/min", size=0.005, final k=ka2, final yStart=startInsulin*SD*J0, u=SD*J)
     "Insulin's effect on disposal, in 1/min";
-  Parts.Lag x3(size=0.2, final k=ka3, final yStart=startInsulin*SE*J0, u=SE*J)
+  Parts.Lag x3(yUnit="1", size=0.2, final k=ka3, final yStart=startInsulin*SE*J0, u=SE*J)
     "Share of production that insulin suppresses";
-  Parts.Lag sensorSite(size=100, final k=1/tauS, final yStart=fastingGlucose, u=plasmaGlucose);
+  Parts.Lag sensorSite(yUnit="mg/dL", size=100, final k=1/tauS, final yStart=fastingGlucose,
+    u=plasmaGlucose)
+    "Glucose where a sensor sits";
   Real Q1(unit="mmol/kg", nominal=1) "Glucose in plasma";
   Real Q2(unit="mmol/kg", nominal=0.5) "Glucose in tissue";
   Units.Insulin I(nominal=10) "Insulin in plasma";
@@ -61,10 +63,11 @@ protected
     input Real saturating "Greatest uptake of the saturating kind";
     input Real capped "Greatest uptake of the kind that is constant above 4.5 mmol/L";
     input Real renal "Excretion per mmol/L above the threshold";
-    output Real rate;
+    output Real rate "The loss";
   algorithm
     rate := saturating*G/(G + 1) + capped*min(G/4.5, 1) + renal*max(G - 9, 0);
-    annotation (Inline=true);
+    annotation (Inline=true, Documentation(info=
+      "<html>The steady state and the running balance share it.</html>"));
   end loss;
 
   constant Real mgPerDl = Units.glucoseMolarMass/10 "mg/dL in one mmol/L";
@@ -100,7 +103,14 @@ equation
   minute*der(Q2) = x1.y*Q1 - (k12 + x2.y)*Q2;
   plasmaGlucose = mgPerDl*G;
   interstitialGlucose = sensorSite.y;
-  annotation (experiment(StopTime=86400, Tolerance=1e-8), Documentation(info="<html>
+  annotation (
+    experiment(StopTime=86400, Tolerance=1e-8),
+    Icon(graphics={
+      Text(extent={{-94,-86},{94,-54}}, textString="Hovorka", textColor={95,95,95})}),
+    Documentation(info="<html>
+<p>Glucose in plasma and tissue, with renal loss above 9 mmol/L. Insulin has three delayed effects:
+on transport, disposal and production. Meals and insulin each pass two equal pools.</p>
 <p>Hovorka et al. (2004), with the values of Wilinska et al. (2010) as the McGill artificial
-pancreas simulator gives them. Production is kept from turning negative.</p></html>"));
+pancreas simulator gives them. Production is kept from turning negative.</p>
+</html>"));
 end Hovorka;

@@ -23,6 +23,7 @@ model Mvp "The Medtronic virtual patient, type 1 diabetes; the defaults are Kand
     "Insulin sensitivity (Kanderian 2009)";
 
   Parts.TwoPools route(
+    poolUnit="U",
     final k1=insulinSpeed/tau1,
     final k2=insulinSpeed/tau2,
     final startFlow=startPumpRate,
@@ -30,6 +31,7 @@ model Mvp "The Medtronic virtual patient, type 1 diabetes; the defaults are Kand
     inflow=insulin,
     bypass=longActingDepot.outflow) "Insulin under the skin, then in plasma, in U";
   Parts.Lag action(
+    yUnit="1/min",
     size=0.01,
     final k=p2,
     final yStart=startInsulin*X0,
@@ -49,7 +51,14 @@ equation
   plasmaInsulin = perClearance*route.outflow;
   production = EGP;
   clearance = GEZI + action.y;
-  annotation (experiment(StopTime=86400, Tolerance=1e-8), Documentation(info="<html>
+  annotation (
+    experiment(StopTime=86400, Tolerance=1e-8),
+    Icon(graphics={
+      Text(extent={{-94,-86},{94,-54}}, textString="MVP", textColor={95,95,95})}),
+    Documentation(info="<html>
+<p>One glucose pool, which insulin clears after three delays: under the skin, in plasma and in its
+action. Its few parameters make it the easiest model to fit to data.</p>
 <p>Kanderian et al. (2009), with values as KeAWang/differentiable_t1d tabulates them and the
-breakfast tauM for every meal. Insulin is held as amounts, not concentrations.</p></html>"));
+breakfast tauM for every meal. Insulin is held as amounts, not concentrations.</p>
+</html>"));
 end Mvp;

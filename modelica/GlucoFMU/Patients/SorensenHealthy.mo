@@ -27,10 +27,18 @@ model SorensenHealthy "Sorensen's whole-body model of a healthy adult, with incr
   Parts.Pancreas pancreas(
     final alpha=alpha, final beta=beta, final K=K, final gamma=gamma, final M1=M1, final M2=M2,
     final phi1=phi1, final phi2=phi2, final fasting=G.GH0,
-    glucose=G.heart.c, eaten=1000*toReference*(gut.inflow + fastCarbs));
+    glucose=G.heart.c, eaten=1000*toReference*(gut.inflow + fastCarbs)) "The beta cells";
 initial equation
   assert(rPIR0 >= 0,
     "No steady state: basalInsulin alone gives more than fastingInsulin. Lower basalInsulin.");
-  annotation (experiment(StopTime=86400, Tolerance=1e-8), Documentation(info="<html>
-<p>The pancreas has the values of Alvehag and Martin (2006).</p></html>"));
+  annotation (
+    experiment(StopTime=86400, Tolerance=1e-8),
+    Icon(graphics={
+      Text(extent={{-94,-86},{94,-54}}, textString="Sorensen", textColor={95,95,95})}),
+    Documentation(info="<html>
+<p><a href=\"modelica://GlucoFMU.Patients.BaseClasses.Sorensen\">Sorensen's body</a> with a
+<a href=\"modelica://GlucoFMU.Parts.Pancreas\">Pancreas</a>, as a reference without diabetes. Its
+<code>basalRate</code> is 0.</p>
+<p>The pancreas has the values of Alvehag and Martin (2006).</p>
+</html>"));
 end SorensenHealthy;

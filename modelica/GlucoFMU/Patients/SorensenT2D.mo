@@ -15,9 +15,19 @@ model SorensenT2D
     liverSetPoint=metformin.setPoint);
   parameter Real metforminDose(unit="mg/d", min=0, max=3000) = 0
     "Metformin that is taken daily from the start; the fasting state is that before it";
-  Parts.Metformin metformin(final dose=metforminDose);
-  annotation (experiment(StopTime=86400, Tolerance=1e-8), Documentation(info="<html>
+  Parts.Metformin metformin(final dose=metforminDose) "Its effect on the liver";
+  annotation (
+    experiment(StopTime=86400, Tolerance=1e-8),
+    Icon(graphics={
+      Rectangle(extent={{-94,-88},{94,-52}}, lineColor={255,255,255},
+        fillColor={255,255,255}, fillPattern=FillPattern.Solid),
+      Text(extent={{-94,-86},{94,-54}}, textString="Sorensen T2D", textColor={95,95,95})}),
+    Documentation(info="<html>
+<p><a href=\"modelica://GlucoFMU.Patients.SorensenHealthy\">SorensenHealthy</a> with a weak first
+phase of release, and with <a href=\"modelica://GlucoFMU.Parts.Metformin\">Metformin</a> as an
+option.</p>
 <p>The pancreas has the values of Al Ahdab et al. (2020); fasting levels are the middles of the
 ranges in Lopez-Palau et al. (2025). This is T2D-S. <code>resistantCurves = 1</code> gives T2D-R,
-which is much harder to control.</p></html>"));
+which is much harder to control.</p>
+</html>"));
 end SorensenT2D;

@@ -62,13 +62,9 @@ model UvaPadova "Type 1 diabetes after the UVA/Padova model of 2008; the default
   parameter Units.RateConstant ksc(min=0.01, max=1) = 0.0766
     "Glucose from plasma to the sensor site (simglucose)";
 
-  parameter Units.Ratio mealMemoryScale(min=0.001, max=1) = 1
-    "Weight of eaten carbohydrate in the remembered meal; 0.001 is simglucose before May 2022";
   parameter Units.Switch basalSensitivity = 0
     "1: the input sensitivity scales basal insulin's effect on uptake too, not only what is above";
-  parameter Units.GlucosePerKg startOffsetGp(min=-100, max=500) = 0 "Added to Gp at the start";
-  parameter Units.GlucosePerKg startOffsetGt(min=-100, max=500) = 0 "Added to Gt at the start";
-  parameter Units.GlucosePerKg startOffsetGs(min=-100, max=500) = 0 "Added to Gs at the start";
+  extends BaseClasses.G2p2cOptions;
 
   // These follow from the basal point, so any choice of the parameters above is in balance.
   final parameter Units.GlucosePerKg Gpb = Gb*Vg "Plasma glucose at the basal point";
@@ -81,7 +77,7 @@ model UvaPadova "Type 1 diabetes after the UVA/Padova model of 2008; the default
 
   Parts.NonlinearGut gut(
     final kmax=kmax, final kmin=kmin, final kabs=kabs, final b=b, final d=d,
-    final memoryScale=mealMemoryScale, carbs=carbs, speed=gutSpeed);
+    final memoryScale=mealMemoryScale, carbs=carbs, speed=gutSpeed) "Stomach and intestine";
   Units.GlucosePerKg Gp(nominal=250) "Glucose in plasma";
   Units.GlucosePerKg Gt(nominal=150) "Glucose in slowly equilibrating tissue";
   Units.GlucosePerKg Gs(nominal=250) "Glucose at the sensor site";
@@ -157,8 +153,19 @@ equation
   minute*der(X) = p2u*(I - Ib - X);
   minute*der(I1) = ki*(I - I1);
   minute*der(Id) = ki*(I1 - Id);
-  annotation (experiment(StopTime=86400, Tolerance=1e-8), Documentation(info="<html>
+  annotation (
+    experiment(StopTime=86400, Tolerance=1e-8),
+    Icon(graphics={
+      Text(extent={{-94,-86},{94,-54}}, textString="UVA/Padova", textColor={95,95,95})}),
+    Documentation(info="<html>
+<p>A three-part <a href=\"modelica://GlucoFMU.Parts.NonlinearGut\">gut</a>, glucose in plasma and
+tissue, and insulin under the skin, in plasma and in the liver. Insulin lowers production and raises
+uptake, each with its own delay. <code>Gb</code>, <code>Ib</code> and <code>EGPb</code> set the
+basal point; <code>fastingGlucose</code> holds the same patient at another glucose.</p>
 <p>Equations of Dalla Man, Rizza and Cobelli (2007) and Kovatchev et al. (2009). Parameter names and
 defaults are those of simglucose's patient table (MIT licence, Jinyu Xie). This is an open
-implementation, not the licensed simulator that the FDA accepted.</p></html>"));
+implementation, not the licensed simulator that the FDA accepted.</p>
+<p>Without insulin, tissue uptake turns negative, as published. Do not study long pump failures on
+this model.</p>
+</html>"));
 end UvaPadova;
