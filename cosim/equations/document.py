@@ -9,10 +9,15 @@ from pydantic import BaseModel, ValidationError
 from cosim.errors import ToolchainError
 
 
+def reader_sources() -> list[bytes]:
+    """Return this package's code, for cache keys: another release may read equations otherwise."""
+    return [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
+
+
 class Variable(BaseModel, frozen=True):
     role: Literal["state", "input", "parameter", "other"]
     settable: bool = False
-    type: Literal["Real", "Integer", "Boolean"] = "Real"  # Told apart only where it is settable.
+    type: Literal["Real", "Integer", "Boolean"] = "Real"  # Only of ports and what is settable.
     is_output: bool = False
     start: float | None = None
     nominal: float | None = None

@@ -153,6 +153,16 @@ def substitute(root: Node, meanings: Mapping[str, Node]) -> Node:
     return new[root]
 
 
+def replace_nodes(root: Node, others: Mapping[Node, Node]) -> Node:
+    """Return `root` with whole branches replaced."""
+    new = dict(others)
+    for node in in_order([root], others.__contains__):
+        if node not in new:
+            arguments = [new[argument] for argument in node.arguments]
+            new[node] = apply(node.operation, *arguments) if arguments else node
+    return new[root]
+
+
 def evaluator(roots: Iterable[Node]) -> Callable[[Mapping[str, Any]], list[Any]]:
     """Return a function that gives each root's value. Names may stand for numbers or arrays."""
     roots = list(roots)

@@ -10,7 +10,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from lark import Token
 
 from cosim.equations import tables
 from cosim.equations.expression import (
@@ -189,7 +188,7 @@ class Interpreter:
         """Return the flattened name as far as its subscripts are known, and the other parts."""
         label = ""
         for place, part in enumerate(parts):
-            if isinstance(part, Token):
+            if isinstance(part, str):
                 label += f".{part}" if label else part
                 continue
             subscripts = self._values(part.children)
@@ -228,7 +227,7 @@ class Interpreter:
         label, rest = self._flatten(parts)
         value = self._whole(label)
         for part in rest:
-            if isinstance(part, Token):
+            if isinstance(part, str):
                 value = np.frompyfunc(lambda record, field=part: record[field], 1, 1)(value)
             else:
                 value = self._pick(value, self._values(part.children))

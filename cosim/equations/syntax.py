@@ -1,13 +1,14 @@
 """Parses the compiler's flattened Modelica: expressions, statements and functions."""
 
 from functools import cache, lru_cache
-from typing import Any, Literal
-
-from lark import Lark, LarkError, Token, Tree
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from cosim.equations.refusal import RefusalError
 
-Syntax = Tree[Any]
+if TYPE_CHECKING:  # It is slow to import, and a run from a cached `System` never parses.
+    from lark import Lark, Tree
+
+Syntax: TypeAlias = "Tree[Any]"
 
 _EXPRESSIONS = r"""
 ?expression: either | either (":" either)+ -> span
@@ -64,7 +65,9 @@ external: "external" STRING [reference "="] NAME "(" _items ")" ";"
 
 
 @cache
-def _parser(has_statements: bool) -> Lark:
+def _parser(has_statements: bool) -> "Lark":
+    from lark import Lark
+
     if has_statements:
         return Lark(_EXPRESSIONS + _STATEMENTS, parser="lalr", start=["block", "function"])
     return Lark(_EXPRESSIONS, parser="lalr", start="expression")
@@ -72,6 +75,8 @@ def _parser(has_statements: bool) -> Lark:
 
 @lru_cache(maxsize=4096)
 def read(text: str, kind: Literal["expression", "block", "function"] = "expression") -> Syntax:
+    from lark import LarkError
+
     try:
         return _parser(kind != "expression").parse(text, start=kind)
     except LarkError as error:
@@ -83,7 +88,7 @@ def label_of(reference: Any) -> str:
     """Return a reference's name as far as its subscripts are plain numbers."""
     label = ""
     for part in reference.children:
-        if isinstance(part, Token):
+        if isinstance(part, str):
             label += f".{part}"
         elif all(subscript.data == "number" for subscript in part.children):
             label += f"[{','.join(subscript.children[0] for subscript in part.children)}]"

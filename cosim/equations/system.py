@@ -17,6 +17,7 @@ from cosim.equations.expression import (
     in_order,
     name,
     previous,
+    replace_nodes,
     without_events,
 )
 from cosim.equations.interpreter import Interpreter
@@ -191,14 +192,7 @@ class _Modes:
 
     def holding(self, root: Node) -> Node:
         """Return `root` as it is between events. A `JUMP` may guard a domain, so it stays live."""
-        new: dict[Node, Node] = {}
-        for node in in_order([root]):
-            if node.operation == EVENT and node in self._states:
-                new[node] = self._states[node]
-            else:
-                arguments = [new[argument] for argument in node.arguments]
-                new[node] = apply(node.operation, *arguments) if arguments else node
-        return new[root]
+        return replace_nodes(root, {n: s for n, s in self._states.items() if n.operation == EVENT})
 
 
 def _can_change(node: Node, continuous: Collection[str]) -> bool:

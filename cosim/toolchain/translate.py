@@ -8,8 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from xml.etree import ElementTree
 
-import cosim.equations
-from cosim.equations.document import EquationsFile
+from cosim.equations.document import EquationsFile, reader_sources
 from cosim.errors import InputError, ToolchainError, suggest
 from cosim.files.output import write_bytes
 from cosim.paths import cache_dir
@@ -194,8 +193,7 @@ def source_digest(source: Source) -> str:
 
 def cached_equations(source: Source) -> Path:
     """Return a file with the class's equations. The compiler runs only if a source changed."""
-    # Another release may read the compiler's output differently.
-    reader = map(Path.read_bytes, sorted(Path(cosim.equations.__file__).parent.glob("*.py")))
+    reader = reader_sources()
     label = source.file.name.encode() if source.file else b""  # A refusal names the file.
     return cached_output(source, "json", lambda _: translate(source).to_bytes(), label, *reader)
 

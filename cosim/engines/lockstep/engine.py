@@ -141,6 +141,15 @@ class LockstepEngine:
         (result,) = _reader(node)(self._fixed | values)
         return np.full(len(self._names), result, dtype=float)
 
+    def values(self) -> dict[str, Any]:
+        """Return what each name in the equations' trees stands for now, with the inputs at rest."""
+        return self._fixed | self._states()
+
+    def move_to(self, states: Mapping[str, float]) -> None:
+        """Give these states new values in every slot."""
+        moved = {state: np.full(len(self._names), value) for state, value in states.items()}
+        self._unloaded, self._plan, self._empty = self._states() | moved, None, None
+
     def carry_on_from(self, other: "LockstepEngine") -> None:
         """Take over the state of the same patients, whose parameters differ."""
         self._unloaded, self._connected = other._states(), other._connected

@@ -7,9 +7,10 @@ from pathlib import Path
 
 from cosim.engines.lockstep.kernel import Kernel, make_kernel
 from cosim.engines.variables import read_equations
+from cosim.equations.cache import cached_system
 from cosim.equations.document import EquationsFile
 from cosim.equations.expression import ZERO, Node, name, number, substitute
-from cosim.equations.system import System, build_system
+from cosim.equations.system import System
 from cosim.errors import UnsupportedModelError
 from cosim.models.interface import INPUTS, OUTPUTS
 from cosim.models.model import Model, Port
@@ -102,7 +103,7 @@ def _equations(
     step_tolerance: float | None,
 ) -> Equations:
     file = read_equations(path, digest)
-    system = build_system(file, _resting(dict(ports)))
+    system = cached_system(file, _resting(dict(ports)))
     return Equations(file, system, dict(ports), time_unit_s, step_tolerance)
 
 
