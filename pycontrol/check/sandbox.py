@@ -3,6 +3,7 @@
 This guards against accidents. The child has all the user's rights.
 """
 
+import gc
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -19,6 +20,7 @@ from pycontrol.plugins.heartbeat import ControllerLostError, WatchedProcess
 from pycontrol.protocol import Needs
 
 _PART_S = 10.0  # Of the controller's time, which makes it worth starting a process.
+_OBJECTS_BETWEEN_COLLECTIONS = 20 * WIDEST
 _SLOW_STEP_MULTIPLE = 20  # A step may take this many times the usual, on top of `hang_s`.
 
 
@@ -26,8 +28,11 @@ class _InChild:
     """Does the jobs in the controller's process, and tells what was printed."""
 
     def __init__(self, heartbeat: memoryview) -> None:
+        # Each step of a wide batch makes thousands of tuples, and would set off collections.
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         from pycontrol.check.runner import Runner, Watch
 
+        gc.freeze()
         self._watch = Watch(heartbeat)
         self._jobs = Runner(self._watch)
 
