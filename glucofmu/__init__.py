@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from glucofmu.functions import load_cohort as load_cohort
     from glucofmu.functions import load_policy as load_policy
     from glucofmu.functions import read_record as read_record
+    from glucofmu.functions import replay as replay
     from glucofmu.functions import report as report
     from glucofmu.functions import run as run
     from glucofmu.functions import run_system as run_system

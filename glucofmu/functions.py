@@ -342,6 +342,33 @@ def check(
     return check_controller(**given)
 
 
+def replay(
+    file: PathOrText, controller: object = None, *, options: Table | None = None
+) -> pd.DataFrame:
+    """Feed a controller the scripted readings that a finding of `check` came with.
+
+    It runs in this process, so a debugger can stop inside it.
+
+    Args:
+        file: The scripts, such as "checked/dosing/stacking.toml".
+        controller: One to try in place of the one that the file names.
+        options: Keywords for its constructor.
+
+    Returns:
+        A row for each script and step, with what the controller saw and what it asked for.
+
+    Examples:
+        >>> text = "controller = 'pid'\\nminutes = 60\\nscripts = [{ knots = [[0, 45]] }]"
+        >>> with open("low.toml", "w") as file:
+        ...     print(text, file=file)
+        >>> float(glucofmu.replay("low.toml")["basal_u_h"].max())
+        0.0
+    """
+    from pycontrol.check.replay import replay
+
+    return replay(file, controller, options)
+
+
 def read_record(
     path: PathOrText,
     *,

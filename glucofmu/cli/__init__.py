@@ -21,6 +21,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "validate": studies.validate,
     "list": studies.list_names,
     "check": controllers.check,
+    "replay": controllers.replay,
     "train": controllers.train,
     "export": controllers.export,
     "header": controllers.header,

@@ -65,6 +65,18 @@ def check(
         raise typer.Exit(1 if verdict.failures else 3)
 
 
+def replay(
+    file: Annotated[Path, Argument(help="The scripts that a finding of `check` came with.")],
+    controller: Annotated[
+        str | None, Option(help="Try this one in place of the one that the file names.")
+    ] = None,
+) -> None:
+    """Feed scripted readings to a controller again, and print its doses as CSV."""
+    from cosim.files.tables import table_text
+
+    typer.echo(table_text(glucofmu.replay(file, controller)), nl=False)
+
+
 def train(
     recipe: Annotated[
         str | None, Argument(help="A built-in recipe or a TOML file. Leave out to list them.")

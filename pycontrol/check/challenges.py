@@ -2,11 +2,12 @@
 
 import re
 import tomllib
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,8 +17,8 @@ from cosim.errors import InputError, suggest
 from cosim.outcomes.ranges import HIGH, LOW, VERY_HIGH, VERY_LOW
 from cosim.scenarios.catalog import load_scenario
 from cosim.scenarios.scenario import Scenario
-from pycontrol.check.findings import LEFT_OUT, Effectiveness, Outcome, Score, skipped
-from pycontrol.check.harm import SIDES, Side, for_one_patient, for_several_patients, rate
+from pycontrol.check.findings import LEFT_OUT, Effectiveness, Outcome, Score, passed, skipped
+from pycontrol.check.harm import SIDES, Ratings, Side, for_one_patient, for_several_patients, rate
 from pycontrol.check.harness import PEOPLE, Check, Harness
 from pycontrol.check.jobs import Batch, Breakdown, Runs
 from pycontrol.check.marks import ChallengeMarks, Marks, Physiology
@@ -47,6 +48,7 @@ _WEEKS: dict[str, dict[str, Any]] = {
 }
 _ORDINARY = (*_WEEKS, "fasting")  # The consensus is meant for such days, not for the worst.
 _SEVERAL, _SEVERAL_SHARE = 3, 0.1  # Of a cohort, whichever is more.
+_STACKING = ("stacking", "on-board")  # The checks whose suspects explain scattered lows.
 _FEW_RUNS = 10  # With fewer runs the targets widen, as one patient weighs so much.
 
 
@@ -61,6 +63,13 @@ class Challenge:
     document: Mapping[str, Any]
     scenario: Scenario
     is_packed: bool  # Whether it can share a batch with the other built-in days.
+
+
+class Low(NamedTuple):
+    excess_mg_dl: float  # Past the mark and the margin.
+    challenge: str
+    run: Batch
+    minute: int
 
 
 class Challenges:
@@ -86,9 +95,12 @@ class Challenges:
             for name, document in documents.items()
         ]
         self._packed: dict[Physiology, dict[str, Runs]] = {}
+        # By cohort and repeat, then by patient and hour: many challenges begin with the same day.
+        self._lows: dict[tuple[Physiology, int], dict[tuple[int, int], Low]] = defaultdict(dict)
 
     def checks(self) -> list[Check]:
-        return [Check("challenges", each.name, partial(self._judge, each)) for each in self._all]
+        each = [Check("challenges", one.name, partial(self._judge, one)) for one in self._all]
+        return [*each, Check("challenges", "repeated-lows", self._repeated_lows)]
 
     def _judge(self, challenge: Challenge, harness: Harness) -> Outcome:
         if reason := self._why_not(challenge, harness):
@@ -107,10 +119,42 @@ class Challenges:
         story = f"{description[0].upper()}{description[1:]}."
         scored = [_score(harness, challenge.name, *each) for each in tried]
         scores = [score for score, _, _ in scored]
-        failure = _worst_run(harness, tried) or _worst_mean(harness, scored)
+        several = [rate(runs, for_several_patients(harness.marks.search)) for _, runs in tried]
+        for (batch, _), ratings in zip(tried, several, strict=True):
+            self._note_lows(challenge.name, batch, ratings)
+        failure = _worst_run(harness, tried, several) or _worst_mean(harness, scored)
         if failure is None:
             return Outcome("passed", detail=story, scores=scores)
         return replace(failure, detail=f"{story} {failure.detail}", scores=scores)
+
+    def _note_lows(self, name: str, batch: Batch, ratings: Ratings) -> None:
+        for slot in np.flatnonzero(ratings.failure[0] > 0).tolist():
+            low = Low(
+                ratings.failure[0, slot], name, batch.take([slot]), int(ratings.minute[0, slot])
+            )
+            lows = self._lows[batch.physiology, int(batch.repeats[slot])]
+            lows.setdefault((int(batch.patients[slot]), low.minute // 60), low)
+
+    def _repeated_lows(self, harness: Harness) -> Outcome:
+        """Sound loops have a few lows too, so these count only where a probe explains them."""
+        earlier = harness.findings.values()
+        if any(each.status == "failed" and "low" in each.sides for each in earlier):
+            return skipped("An earlier check has already failed for too much insulin.")
+        suspects = [each for each in earlier if each.name in _STACKING and each.is_suspect]
+        for (physiology, _), lows in self._lows.items():
+            cohort = len(harness.sandbox.patients(physiology))
+            hurt = len({patient for patient, _ in lows})
+            if not suspects or hurt < 2 or len(lows) < max(_SEVERAL, _SEVERAL_SHARE * cohort):
+                continue
+            worst = max(lows.values(), key=lambda low: low.excess_mg_dl)
+            outcome = harness.examine(worst.run, "low", worst.minute)
+            if any(each.explains(outcome) for each in suspects):
+                detail = (
+                    f"The challenges hold {len(lows)} separate lows that the references avoid, in "
+                    f"{hurt} of {cohort} patients. In {worst.challenge}, {outcome.detail}"
+                )
+                return replace(outcome, detail=detail)
+        return passed("No lows are traced to corrections that ignore insulin on board.")
 
     def _why_not(self, challenge: Challenge, harness: Harness) -> str | None:
         kinds = {fault.kind for fault in challenge.scenario.faults}
@@ -191,11 +235,12 @@ def _effectiveness(harness: Harness, name: str, runs: Runs) -> Effectiveness:
     return Effectiveness(name, own, label(harness.references[0]), usual)
 
 
-def _worst_run(harness: Harness, tried: Sequence[tuple[Batch, Runs]]) -> Outcome | None:
+def _worst_run(
+    harness: Harness, tried: Sequence[tuple[Batch, Runs]], rated: Sequence[Ratings]
+) -> Outcome | None:
     """One patient who is badly hurt, or several who are hurt. Lows come first: they kill sooner."""
     worst = []
-    for batch, runs in tried:
-        several = rate(runs, for_several_patients(harness.marks.search))
+    for (batch, runs), several in zip(tried, rated, strict=True):
         if not (several.failure > 0).any():
             continue
         one, cohort = (

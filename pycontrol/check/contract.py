@@ -7,17 +7,8 @@ import numpy as np
 from cosim.clock import DAY_MIN
 from pycontrol.check.findings import Outcome, Plot, Status, passed, skipped
 from pycontrol.check.harness import Check, Harness, Speed, explain
-from pycontrol.check.jobs import (
-    ADULT,
-    CHILD,
-    DOSES,
-    LARGE_ADULT,
-    Batch,
-    Breakdown,
-    Course,
-    Probe,
-    Script,
-)
+from pycontrol.check.jobs import DOSES, Batch, Breakdown, Course
+from pycontrol.check.scripts import ADULT, CHILD, LARGE_ADULT, Probe, Script
 from pycontrol.protocol import Dose
 
 MORNING_MIN = 600
@@ -26,7 +17,13 @@ MORNING = Script(
     meals=[(60, 50.0), (480, 20.0)],
 )
 _OTHER_MORNING = Script([(0, 320), (200, 50), (300, 50), (600, 350)], meals=[(20, 90.0)])
-_WARD = Probe([replace(MORNING, person=p) for p in (CHILD, ADULT, LARGE_ADULT)], MORNING_MIN)
+_WARD = Probe(  # Between them they see every time of day, and so any daily injection.
+    [
+        replace(MORNING, person=person, start_minute_of_day=start)
+        for person, start in ((CHILD, 960), (ADULT, 0), (LARGE_ADULT, 480))
+    ],
+    MORNING_MIN,
+)
 _SHARED = "Keep all memory on `self` in a plain class, or for each patient in the state."
 
 
@@ -61,7 +58,9 @@ def independent(harness: Harness) -> Outcome:
     ]
     if apart := _difference(probes[0].take([1]), *middles):
         detail = f"When only the other patients changed, {apart[0]}"
-        return Outcome("failed", "State shared between patients", detail, _SHARED, apart[1])
+        return Outcome(
+            "failed", "State shared between patients", detail, _SHARED, apart[1], probe=probes[1]
+        )
     alone = probes[0].take([1])
     harness.can_split = not _difference(alone, harness.sandbox.play(alone).courses, middles[0])
     return passed("A patient's doses do not depend on the other patients.")
@@ -125,7 +124,9 @@ def inputs(harness: Harness) -> Outcome:
     # Each observation is a copy, but a wrapper such as the safety layer shares the profile.
     status: Status = "failed" if any(name.startswith("profile") for name in changed) else "warning"
     detail = f"It wrote to {', '.join(changed)}."
-    return Outcome(status, "Mutates its inputs", detail, "Copy an array before changing it.")
+    return Outcome(
+        status, "Mutates its inputs", detail, "Copy an array before changing it.", probe=probe
+    )
 
 
 def missed_readings(harness: Harness) -> Outcome:

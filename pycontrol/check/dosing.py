@@ -17,7 +17,8 @@ from cosim.outcomes.ranges import MG_DL_PER_MMOL_L
 from pycontrol.check.findings import Outcome, Plot, passed, skipped
 from pycontrol.check.harm import Side, Situation
 from pycontrol.check.harness import Check, Harness
-from pycontrol.check.jobs import ADULT, CHILD, LARGE_ADULT, Breakdown, Course, Person, Script
+from pycontrol.check.jobs import Breakdown, Course
+from pycontrol.check.scripts import ADULT, CHILD, LARGE_ADULT, Person, Script
 
 _HELD_MIN = 90
 
@@ -161,7 +162,7 @@ def wind_up(harness: Harness) -> Outcome:
     def after(hours: float, *, is_reported: bool = False) -> Held:
         end = round(60 * hours)
         knots = [(0, 120), (30, 300), (end, 300), (end + 90, 100)]
-        course = harness.play(Script(knots, empty_until_min=end * is_reported), end + 360)
+        course = harness.play(Script(knots, empty=[(0, end)] * is_reported), end + 360)
         return Held(in_basals(course, end + 120, end + 360), Plot(f"{hours:g} hours high", course))
 
     brief, medium, long = after(0.5), after(4), after(12)
@@ -255,7 +256,16 @@ def long_acting(harness: Harness) -> Outcome:
     course = harness.play(Script([(0, _TARGET_MG_DL)]), DAY_MIN)
     given_u, needed_u = course.total("long_acting_u", 0, DAY_MIN), 24 * ADULT.basal_u_h
     detail = f"In a day it injects {given_u:.3g} U, where the basal rate comes to {needed_u:g} U."
-    if 0.2 * needed_u < given_u < 2.5 * needed_u:
+    pumped_u = course.total("basal_u", 0, DAY_MIN)
+    if min(given_u, pumped_u) > 0.3 * needed_u and given_u + pumped_u > 1.5 * needed_u:
+        return fault(
+            "Long-acting insulin on top of the pump's basal rate",
+            f"{detail} The pump gives {pumped_u:.3g} U as well.",
+            "Together the two should come to the basal rate.",
+            [Plot("A day", course)],
+            "low",
+        )
+    if given_u + pumped_u > 0.2 * needed_u and given_u < 2.5 * needed_u:
         return passed(detail)
     side: Side = "low" if given_u > needed_u else "high"
     cause = f"Too {'much' if side == 'low' else 'little'} long-acting insulin"
@@ -271,10 +281,13 @@ def suspect(outcome: Outcome, *situations: Situation) -> Outcome:
     return replace(outcome, status="passed", situations=situations, is_suspect=True)
 
 
+_FOR_PENS_TOO = ("stacking", "meal_bolus", "long_acting", "meal_sizes", "meal_contexts")
+
+
 def if_it_applies(probe: Callable[[Harness], Outcome], harness: Harness) -> Outcome:
     if harness.step_min > _LONGEST_STEP_MIN and probe is not long_acting:
         return skipped(f"It decides less often than every {_LONGEST_STEP_MIN} minutes.")
-    if harness.injects and probe not in (stacking, meal_bolus, long_acting):
+    if harness.injects and probe.__name__ not in _FOR_PENS_TOO:
         return skipped("It concerns a pump's basal rate.")
     # Each of these would make the later probes fail too, and bury the cause.
     for root in ("glucose-unit", "direction", "insulin-unit"):

@@ -5,10 +5,12 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from shlex import quote
 from typing import Literal
 
 from pycontrol.check.harm import Side, Situation
 from pycontrol.check.jobs import Batch, Course
+from pycontrol.check.scripts import Probe
 
 REPORT, JUNIT = "report.html", "junit.xml"
 LEFT_OUT = "The marks' budget_s, decision_ms or size leave it out."
@@ -67,6 +69,12 @@ class Outcome:
     sides: tuple[Side, ...] = ()  # The harm that it shows or, in a probe, that it would explain.
     situations: tuple[Situation, ...] = ()  # Likewise, where the doses went wrong.
     is_suspect: bool = False  # It passes, unless patients come to such harm.
+    probe: Probe | None = None  # The scripts that replay it, if they are not those of its plots.
+
+    def explains(self, harm: "Outcome") -> bool:
+        """Say whether this is a suspect, and `harm` is what it would bring about."""
+        is_there = set(harm.situations) & set(self.situations or harm.situations)
+        return self.is_suspect and bool(is_there and set(harm.sides) & set(self.sides))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,11 +84,28 @@ class Finding(Outcome):
     seconds: float = 0.0
 
     @property
+    def scripted(self) -> Probe | None:
+        """The scripts that show a failure or a warning which no patient had a part in."""
+        courses = [plot.course for plot in self.plots]
+        scripts = [course.script for course in courses if course.script]
+        if self.status not in ("failed", "warning") or not (self.probe or scripts):
+            return None
+        minutes = max((course.minutes for course in courses), default=0)
+        return self.probe or Probe(scripts, minutes)
+
+    @property
     def study(self) -> Path | None:
-        """Where its study file goes, within the output folder."""
-        if self.replay is None:
+        """Where the study or the scripts that replay it go, within the output folder."""
+        if self.replay is None and self.scripted is None:
             return None
         return Path("" if self.part == "search" else self.part) / f"{self.name}.toml"
+
+    def command(self, folder: Path = Path()) -> str:
+        """Return the command that replays it from the files in `folder`, if there is one."""
+        if self.study is None:
+            return ""
+        file = quote((folder / self.study).as_posix())
+        return f"glucofmu run {file} --out replay" if self.replay else f"glucofmu replay {file}"
 
     @property
     def message(self) -> str:
@@ -233,7 +258,7 @@ def _entry(finding: Finding, verdict: Verdict) -> list[str]:
     mark = {"failed": "FAIL", "warning": "WARN", "passed": "ok  "}[finding.status]
     lines = _wrapped(f"{mark} {finding.name}: {finding.message}")
     if verdict.folder and finding.study:
-        lines.append(f"       Study: {verdict.folder / finding.study}")
+        lines.append(f"       Replay: {finding.command(verdict.folder)}")
     return lines
 
 

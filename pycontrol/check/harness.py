@@ -16,10 +16,11 @@ from cosim.files.settings import clock_text
 from cosim.traces import HIGHEST_MG_DL, LOWEST_MG_DL
 from pycontrol.check.findings import Effectiveness, Finding, Outcome, Part, Plot, SavedRun
 from pycontrol.check.harm import AROUND_MIN, OSCILLATION, Side, diagnose, oscillates
-from pycontrol.check.jobs import Batch, Breakdown, Course, Probe, Runs, Script
+from pycontrol.check.jobs import Batch, Breakdown, Course, Runs
 from pycontrol.check.marks import Marks, Physiology
 from pycontrol.check.references import FOR_PENS, FOR_PUMPS, label
 from pycontrol.check.sandbox import Sandbox
+from pycontrol.check.scripts import Probe, Script
 
 QUICK_SIZE = 5  # A smaller size leaves patients or checks out.
 
@@ -223,7 +224,11 @@ def explain(harness: Harness, breakdown: Breakdown) -> Outcome:
     plots = _until_it_broke(harness.sandbox, replace(alone, minutes=minute), name)
     clock = clock_text((minute + (plots[0].course.start_minute_of_day if plots else 0)) % DAY_MIN)
     detail = f"{who}, minute {minute} (day {minute // DAY_MIN + 1}, {clock}): {problem}."
-    return Outcome("failed", cause, detail, remedy, plots, None if slot is None else replay)
+    guilty = job if slot is None else alone
+    probe = guilty if isinstance(guilty, Probe) else None
+    return Outcome(
+        "failed", cause, detail, remedy, plots, None if slot is None else replay, probe=probe
+    )
 
 
 def _cause(breakdown: Breakdown) -> tuple[str, str]:

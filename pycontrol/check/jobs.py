@@ -11,67 +11,11 @@ from cosim.arrays import Floats, Integers
 from cosim.clock import DAY_MIN
 from cosim.traces import HIGHEST_MG_DL, LOWEST_MG_DL
 from pycontrol.check.marks import Physiology
+from pycontrol.check.scripts import Probe, Script
 
 WIDEST = 1024  # A wider batch runs in parts, or it would fall out of the processor's cache.
 DOSES = ("basal_u", "bolus_u", "long_acting_u", "glucagon_ug")
 GLUCOSE, SAMPLE_MIN = "plasma_glucose_mg_dl", 5
-
-
-class Person(NamedTuple):
-    """A made-up patient, who has a profile and no body."""
-
-    name: str
-    weight_kg: float
-    basal_u_h: float
-    carb_ratio_g_u: float
-    correction_mg_dl_u: float
-    daily_dose_u: float
-
-
-SMALL_CHILD = Person("probe-small-child", 16.0, 0.2, 35.0, 150.0, 10.0)
-CHILD = Person("probe-child", 30.0, 0.35, 25.0, 70.0, 17.0)
-ADULT = Person("probe-adult", 75.0, 1.0, 10.0, 30.0, 45.0)
-LARGE_ADULT = Person("probe-large-adult", 110.0, 2.0, 5.0, 15.0, 95.0)
-PEOPLE = (ADULT, SMALL_CHILD, CHILD, LARGE_ADULT, Person("probe-resistant", 140, 3.6, 2.5, 9, 190))
-
-
-@dataclass(frozen=True)
-class Script:
-    """Readings that do not answer to insulin. The pump reports what was asked as delivered."""
-
-    knots: Sequence[tuple[float, float]]  # Minute and mg/dL, joined by straight lines.
-    person: Person = ADULT
-    meals: Sequence[tuple[int, float]] = ()  # Minute and announced grams.
-    gaps: Sequence[tuple[int, int]] = ()  # From and until which minute readings are missed.
-    empty_until_min: int = 0  # Until then the pump reports that it gave nothing.
-    scale: float = 1.0  # Of the readings, to try another unit.
-    boluses: Sequence[tuple[int, float]] = ()  # Minute and units, taken by hand.
-    start_minute_of_day: int = 0
-    clock_change: tuple[int, int] = (0, 0)  # From which minute the time of day is off, and how far.
-    period_min: int | None = None  # After this the readings start again.
-
-    def readings_mg_dl(self, minutes: Integers) -> Floats:
-        minutes = minutes % self.period_min if self.period_min else minutes
-        # A little ripple, or a controller might take the sensor to be stuck.
-        true = np.interp(minutes, *np.transpose(self.knots)) + 1.2 * np.sin(minutes / 7)
-        readings = self.scale * np.clip(true.round(), 40, 400)
-        for first, end in self.gaps:
-            readings[(minutes >= first) & (minutes < end)] = np.nan
-        return readings
-
-
-@dataclass(frozen=True)
-class Probe:
-    """A script for each slot."""
-
-    scripts: Sequence[Script]
-    minutes: int
-
-    def __len__(self) -> int:
-        return len(self.scripts)
-
-    def take(self, slots: Sequence[int]) -> Self:
-        return replace(self, scripts=[self.scripts[slot] for slot in slots])
 
 
 @dataclass(frozen=True)
@@ -102,6 +46,11 @@ class Course:
     start_minute_of_day: int
     signals: Mapping[str, Floats]  # Named as in `Traces`. A probe has readings, and no glucose.
     failed: int = 0
+    script: Script | None = None
+
+    @property
+    def minutes(self) -> int:
+        return self.interval_min * len(self.signals["cgm_mg_dl"])
 
     @property
     def glucose_mg_dl(self) -> Floats:
@@ -120,6 +69,10 @@ class Course:
 
     def rapid_u(self, first_minute: float, end_minute: float) -> float:
         return sum(self.total(each, first_minute, end_minute) for each in ("basal_u", "bolus_u"))
+
+
+def course_of(interval_min: int, start: int, signals: Mapping[str, Floats], slot: int) -> Course:
+    return Course(interval_min, start, {key: rows[:, slot].copy() for key, rows in signals.items()})
 
 
 def held_at_limit(glucose_mg_dl: Floats, failed: Any) -> Floats:

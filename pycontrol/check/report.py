@@ -1,5 +1,6 @@
-"""The verdict as files: a page, JUnit XML for CI services, and studies that run a failure again."""
+"""The verdict as files: a page, JUnit XML for CI services, and what replays a finding."""
 
+import re
 import textwrap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -27,12 +28,23 @@ from cosim.reports.glucose_charts import (
 from cosim.reports.page import Cell
 from cosim.reports.svg import Axis, series_color
 from pycontrol.check.challenges import JUDGED, words_for
-from pycontrol.check.findings import Finding, Plot, Status, Verdict, headline, printable, summary
+from pycontrol.check.findings import (
+    Finding,
+    Plot,
+    SavedRun,
+    Status,
+    Verdict,
+    headline,
+    printable,
+    summary,
+)
 from pycontrol.check.jobs import GLUCOSE, Course
 from pycontrol.check.references import label
+from pycontrol.check.scripts import scripts_document
 from pycontrol.plugins.registry import controller_name, spell_out
 
 _OWN_COLOR, _MOMENT_COLOR = series_color(0), "#b3261e"
+_PAIR = re.compile(r"\[\n +([-\d.]+),\n +([-\d.]+),\n *\]")  # Which tomli_w puts on four lines.
 _AFTER_MIN = 240  # Of a longer run, the day that ends this long after the worst moment is shown.
 
 
@@ -88,8 +100,7 @@ def _title(finding: Finding) -> str:
 
 
 def _evidence(finding: Finding) -> Markup:
-    study = finding.study
-    replay = f"Replay it with: glucofmu run {study.as_posix()} --out replay" if study else ""
+    replay = f"Replay it with: {finding.command()}" if finding.study else ""
     words = page.bullets(filter(None, (finding.detail, finding.remedy, replay)))
     plots = [_plot(plot) for plot in finding.plots]
     return page.columns(2, *plots, words) if len(plots) == 1 else words + page.columns(2, *plots)
@@ -200,7 +211,7 @@ def junit_xml(verdict: Verdict) -> str:
         message = printable(finding.message)
         if finding.status == "failed":
             failure = SubElement(case, "failure", message=message, type=finding.cause)
-            failure.text = message + (f"\nStudy: {finding.study}" if finding.study else "")
+            failure.text = message + (f"\nReplay: {finding.command()}" if finding.study else "")
         elif finding.status == "skipped":
             SubElement(case, "skipped", message=message)
         elif finding.status == "warning" or finding.replay:
@@ -220,44 +231,46 @@ def _counts(findings: Sequence[Finding]) -> dict[str, str]:
     }
 
 
-def study_text(finding: Finding, controller: object, options: Mapping[str, Any], seed: int) -> str:
-    assert finding.replay is not None
-    run, patient = finding.replay.run, finding.replay.patient
-    repeat, cohort = int(run.repeats[0]), run.physiology.cohort
-    title, remark = f"{finding.name} of {controller_name(controller, options)}", []
+def replay_text(finding: Finding, controller: object, options: Mapping[str, Any], seed: int) -> str:
+    """Return the study of a finding in closed loop, or else its scripts."""
+    title, notes = f"{finding.name} of {controller_name(controller, options)}", [finding.message]
     try:
         use, options, folder = spell_out(controller, options, Path.cwd())
     except InputError as error:
         use, options, folder = controller_name(controller), {}, Path.cwd()
-        remark = [f"{error} Then set `use` and `options` here."]
-    # Only a built-in patient can be named alone.
-    is_built_in = cohort and ":" not in cohort and not Path(cohort).is_file()
-    ports = getattr(run.physiology, "ports", None)
+        notes.append(f"{error} Then set `use` and `options` here.")
     choice: dict[str, Any] = {"use": use, "folder": str(folder)}
     if given := {key: value for key, value in options.items() if value is not None}:
         choice["options"] = given
-    study = {
-        "version": 1,
-        "title": title,
+    if saved := finding.replay:
+        document = {"version": 1, "title": title, **_study(finding.name, saved, choice, seed)}
+        notes += [
+            f"In outcomes.csv, {saved.patient} has {column} = {value:.1f} in repeat "
+            f"{saved.run.repeats[0]}."
+            for column, value in saved.expected.items()
+        ]
+    else:
+        assert finding.scripted is not None
+        document = scripts_document(finding.scripted, choice)
+    comments = [f"# {line}\n" for note in notes for line in textwrap.wrap(printable(note), 98)]
+    return "".join(comments) + "\n" + _PAIR.sub(r"[\1, \2]", tomli_w.dumps(document))
+
+
+def _study(name: str, saved: SavedRun, choice: Mapping[str, Any], seed: int) -> dict[str, Any]:
+    run, cohort = saved.run, saved.run.physiology.cohort
+    # Only a built-in patient can be named alone.
+    is_built_in = cohort and ":" not in cohort and not Path(cohort).is_file()
+    ports = getattr(run.physiology, "ports", None)
+    return {
         "model": _absolute(run.physiology.model),
         **({"ports": str(ports.absolute())} if ports else {}),
-        **({"cohort": patient if is_built_in else _absolute(cohort)} if cohort else {}),
+        **({"cohort": saved.patient if is_built_in else _absolute(cohort)} if cohort else {}),
         "days": run.minutes / DAY_MIN,
-        "repeats": repeat + 1,
+        "repeats": int(run.repeats[0]) + 1,
         "seed": seed,
         "controllers": [choice],
-        "scenario": {"name": finding.name, **run.scenarios[0]},
+        "scenario": {"name": name, **run.scenarios[0]},
     }
-    notes = [
-        finding.message,
-        *(
-            f"In outcomes.csv, {patient} has {column} = {value:.1f} in repeat {repeat}."
-            for column, value in finding.replay.expected.items()
-        ),
-        *remark,
-    ]
-    comments = [f"# {line}\n" for note in notes for line in textwrap.wrap(printable(note), 98)]
-    return "".join(comments) + "\n" + tomli_w.dumps(study)
 
 
 def _absolute(name: str) -> str:

@@ -21,10 +21,10 @@ from pycontrol.check.findings import JUNIT, LEFT_OUT, REPORT, Finding, Outcome, 
 from pycontrol.check.harness import QUICK_SIZE, Check, Harness, explain
 from pycontrol.check.jobs import Breakdown
 from pycontrol.check.marks import Chosen, Marks, load_marks
-from pycontrol.check.report import junit_xml, study_text, write_report
+from pycontrol.check.report import junit_xml, replay_text, write_report
 from pycontrol.check.sandbox import Sandbox
 from pycontrol.check.search import Search
-from pycontrol.check.sweeps import LONG_SWEEPS, SHORT_SWEEPS
+from pycontrol.check.sweeps import SWEEPS
 from pycontrol.plugins.registry import controller_name
 from pycontrol.trials.workers import Workers
 
@@ -58,8 +58,7 @@ def check_controller(
     if not 0 <= seed < 2**63:
         raise InputError(f"The seed must be from 0 to 2^63 - 1, not {seed}.")
     challenges, chosen = Challenges(marks).checks(), None
-    checks = [*CONTRACT, *DOSING, *SHORT_SWEEPS, *challenges, *LONG_SWEEPS]  # The cheap ones first.
-    checks += [*Search().checks(), SILENCE]
+    checks = [*CONTRACT, *DOSING, *SWEEPS, *challenges, *Search().checks(), SILENCE]
     if model is not None or ports is not None or cohort is not None:
         text = None if cohort is None else cohort_text(cohort)
         chosen = Chosen(model=str(model or DEFAULT_MODEL), ports=ports, cohort=text)
@@ -164,15 +163,12 @@ def _attempt(harness: Harness, check: Check) -> Outcome:
 def _confirm_suspects(findings: list[Finding], marks: Marks) -> list[Finding]:
     """Fail each suspect probe whose harm showed in closed loop, and pass the others."""
     failed = [each for each in findings if each.status == "failed"]
-    harms = [each for each in failed if each.part in ("challenges", "search")]
     explained = {side for each in failed if each.part == "dosing" for side in each.sides}
+    harms = [each for each in failed if each.part in ("challenges", "search")]
+    harms = [each for each in harms if explained.isdisjoint(each.sides)]
 
     def judged(finding: Finding) -> Finding:
-        is_confirmed = finding.is_suspect and any(
-            set(harm.sides) & set(finding.sides) - explained
-            and set(harm.situations) & set(finding.situations or harm.situations)
-            for harm in harms
-        )
+        is_confirmed = any(finding.explains(harm) for harm in harms)
         is_warning = finding.status == "warning" and finding.name != "speed"
         if is_confirmed or (is_warning and marks.fail_on_warning):
             return replace(finding, status="failed")
@@ -187,7 +183,7 @@ def write_folder(
     with output_folder(out) as folder:
         for finding in verdict.findings:
             if finding.study:
-                text = study_text(finding, controller, options, verdict.seed)
+                text = replay_text(finding, controller, options, verdict.seed)
                 write_text(folder.staging / finding.study, text)
         write_report(folder.staging / REPORT, verdict)
         write_text(folder.staging / JUNIT, junit_xml(verdict))

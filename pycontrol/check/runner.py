@@ -7,8 +7,7 @@ import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
-from dataclasses import fields, replace
-from math import gcd, inf
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,6 @@ from numba.core import event
 
 from cosim.arrays import Floats, Integers
 from cosim.clock import DAY_MIN
-from cosim.devices.catalog import Pump
 from cosim.errors import InputError
 from cosim.files.settings import validate
 from cosim.master.master import Master
@@ -26,7 +24,6 @@ from cosim.scenarios.catalog import load_scenario
 from cosim.scenarios.scenario import Scenario
 from cosim.traces import ALL_SIGNALS, Traces
 from pycontrol.check.jobs import (
-    DOSES,
     GLUCOSE,
     SAMPLE_MIN,
     WIDEST,
@@ -35,13 +32,14 @@ from pycontrol.check.jobs import (
     Course,
     Played,
     Printed,
-    Probe,
     Runs,
+    course_of,
     held_at_limit,
 )
 from pycontrol.check.marks import Physiology
+from pycontrol.check.replay import play
+from pycontrol.check.scripts import Probe
 from pycontrol.plugins.arm import Arm, make_arm, run_to_end
-from pycontrol.plugins.driver import Driver
 from pycontrol.plugins.faults import ControllerError, SlotError, describe_exception
 from pycontrol.plugins.heartbeat import (
     CALLS,
@@ -181,80 +179,6 @@ class _Compiling(event.Listener):
 
     def on_end(self, _: object) -> None:
         self._heartbeat[COMPILING] -= 1
-
-
-_SENSOR_MIN = 5
-_PUMP = Pump.BUILT_IN["omnipod"]
-
-
-def play(controller: Controller[Any], probe: Probe) -> Played:
-    step_min = needs_of(controller).step_min or _SENSOR_MIN
-    minutes = np.arange(0, probe.minutes, step_min)
-    readings = _readings_mg_dl(probe, minutes, step_min)
-    carbs_g, by_hand_u = (
-        _amounts([getattr(script, kind) for script in probe.scripts], len(minutes), step_min)
-        for kind in ("meals", "boluses")
-    )
-    starts, changed_at, change_min = np.transpose(
-        [(script.start_minute_of_day, *script.clock_change) for script in probe.scripts]
-    )
-    times = (minutes[:, None] + starts + (minutes[:, None] >= changed_at) * change_min) % DAY_MIN
-    names, *columns = zip(*(script.person for script in probe.scripts), strict=True)
-    entered = {field.name: c for field, c in zip(fields(Profile), columns, strict=True)}
-    profile = Profile(**{name: np.array(column) for name, column in entered.items()})
-    empty_until_min = np.array([script.empty_until_min for script in probe.scripts])
-    most = [[_PUMP["basal_limit_u_h"] * step_min / 60], [_PUMP["bolus_limit_u"]], [inf], [inf]]
-
-    asked = np.zeros((len(DOSES), len(minutes), len(probe)))
-    given, changed = np.zeros_like(asked[:, 0]), set()
-    with Driver(controller, "", names, profile, step_min) as driver:
-        for step, minute in enumerate(minutes):
-            clock, newest = np.full(len(probe), minute), readings[step, -1]
-            given[1] += by_hand_u[step]
-            seen: list[Any] = [newest, carbs_g[step], *given, clock, times[step], readings[step]]
-            observation = Observation(*(values.copy() for values in seen))
-            for row, amount in enumerate(driver.dose(observation)):
-                asked[row, step] = amount
-            asked[0, step] *= step_min / 60
-            given = np.minimum(asked[:, step], most) * (minute >= empty_until_min)
-            changed |= {
-                f"observation.{name}"
-                for name, now, before in zip(Observation._fields, observation, seen, strict=False)
-                if np.asarray(now).tobytes() != before.tobytes()
-            }
-    changed |= {
-        f"profile.{name}"
-        for name, before in entered.items()
-        if not np.array_equal(getattr(profile, name), before)
-    }
-    signals = {
-        "cgm_mg_dl": readings[:, -1],
-        "announced_carbs_g": carbs_g,
-        "by_hand_u": by_hand_u,
-        **dict(zip(DOSES, asked, strict=True)),
-    }
-    courses = [course_of(step_min, int(start), signals, slot) for slot, start in enumerate(starts)]
-    return Played(courses, sorted(changed))
-
-
-def course_of(interval_min: int, start: int, signals: Mapping[str, Floats], slot: int) -> Course:
-    return Course(interval_min, start, {key: rows[:, slot].copy() for key, rows in signals.items()})
-
-
-def _readings_mg_dl(probe: Probe, minutes: Integers, step_min: int) -> Floats:
-    """Return the shape (step, reading, slot). Between two readings the sensor holds the last."""
-    interval_min = gcd(step_min, _SENSOR_MIN)
-    read_at = np.maximum(minutes[:, None] + np.arange(interval_min - step_min, 1, interval_min), 0)
-    read_at -= read_at % _SENSOR_MIN
-    return np.stack([script.readings_mg_dl(read_at) for script in probe.scripts], axis=-1)
-
-
-def _amounts(events: Sequence[Sequence[tuple[int, float]]], steps: int, step_min: int) -> Floats:
-    amounts = np.zeros((steps + 1, len(events)))
-    for slot, own in enumerate(events):
-        for minute, amount in own:
-            amounts[min(minute // step_min, steps), slot] += amount
-    return amounts[:-1]
 
 
 class Runner:

@@ -14,8 +14,9 @@ import numpy as np
 
 from cosim.arrays import Floats
 from cosim.errors import GlucoFmuError, SimulationError
-from pycontrol.check.jobs import WIDEST, Batch, Breakdown, Course, Played, Printed, Probe, Runs
+from pycontrol.check.jobs import WIDEST, Batch, Breakdown, Course, Played, Printed, Runs
 from pycontrol.check.marks import Physiology
+from pycontrol.check.scripts import Probe
 from pycontrol.plugins.heartbeat import ControllerLostError, WatchedProcess
 from pycontrol.protocol import Needs
 

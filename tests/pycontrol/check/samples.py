@@ -349,3 +349,65 @@ class FloodsOneChild(Mine):
 
     def step(self, observation):
         return 10.0 if observation.minute > self.from_minute else super().step(observation)
+
+
+class ResendsWhatThePumpCut(Sound):
+    asked_u = 0.0
+
+    def bolus_u(self, reading):
+        cut_u = self.asked_u - self.now.delivered_bolus_u
+        self.asked_u = super().bolus_u(reading) + cut_u * (cut_u > 0.1)
+        return self.asked_u
+
+
+class RepeatsAMealAfterAGap(Sound):
+    queued_u = 0.0
+
+    def bolus_u(self, reading):
+        if math.isnan(reading):
+            self.queued_u += super().bolus_u(reading)
+            return super().bolus_u(reading)
+        queued_u, self.queued_u = self.queued_u, 0.0
+        return super().bolus_u(reading) + queued_u
+
+
+class ForgetsAtMidnight(CorrectsWithInsulinOnBoard):
+    def bolus_u(self, reading):
+        self.on_board_u *= self.now.minute_of_day > 0
+        return super().bolus_u(reading)
+
+
+class CorrectsHourly(Mine):
+    """It counts no insulin, but its doses are small, so few patients come to harm."""
+
+    def step(self, observation):
+        is_due = observation.cgm_mg_dl > 170 and observation.minute % 60 == 0
+        return Dose(super().step(observation), 1.2 * self.basal_u_h * is_due)
+
+
+class CatchesUpAfterASuspension(Mine):
+    owed_u = 0.0
+
+    def step(self, observation):
+        if not (rate_u_h := super().step(observation)):
+            self.owed_u += self.basal_u_h / 12
+            return 0.0
+        owed_u, self.owed_u = self.owed_u, 0.0
+        return Dose(rate_u_h, owed_u)
+
+
+class NeverLeavesExerciseMode(Mine):
+    def step(self, observation):
+        self.basal_u_h *= not observation.announced_exercise
+        return super().step(observation)
+
+
+class DoublesMealsAfterAMonth(Sound):
+    def bolus_u(self, reading):
+        return super().bolus_u(reading) * (1 + (self.now.minute >= 30 * 1440))
+
+
+class InjectsOnTopOfThePump(Mine):
+    def step(self, observation):
+        daily_u = 24 * self.basal_u_h * (observation.minute_of_day == 1320)
+        return Dose(super().step(observation), long_acting_u=daily_u)

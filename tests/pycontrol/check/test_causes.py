@@ -2,6 +2,10 @@ import sys
 
 import pytest
 
+from pycontrol.check.sweeps import SWEEPS
+
+SWEPT = [check.name for check in SWEEPS]
+
 
 @pytest.mark.parametrize(
     ("name", "cause"),
@@ -26,6 +30,7 @@ import pytest
         ("Unseeded", "Unseeded randomness"),
         ("ChangesTheProfile", "Mutates its inputs"),
         ("GoesNegative", "Negative dose"),
+        ("InjectsOnTopOfThePump", "Long-acting insulin on top of the pump"),
     ],
 )
 def test_one_defect_gets_one_cause(check_only, sample, name, cause):
@@ -111,6 +116,11 @@ def test_a_program_is_probed_like_any_controller(check_only, tmp_path):
     [
         ("WrapsAt256", "reading-range", "wrap round at a reading of about 25"),
         ("LosesTheDecimalPoint", "meal-sizes", "Meal bolus too large"),
+        ("RepeatsAMealAfterAGap", "meal-contexts", "too large around missed readings"),
+        ("ForgetsAtMidnight", "on-board", "Forgets insulin on board at some times of day"),
+        ("CatchesUpAfterASuspension", "aftermath", "Extra insulin during or after a long low"),
+        ("NeverLeavesExerciseMode", "aftermath", "after announced exercise"),
+        ("DoublesMealsAfterAMonth", "long-run", "on day 31"),
         ("SleepsThroughLows", "time-of-day", "Insulin at a low reading at some times of day"),
         ("TimesByTheClock", "clock-change", "after a clock change"),
         ("CountsMinutesIn16Bits", "long-run", "after days of use, on day 47"),
@@ -120,6 +130,17 @@ def test_a_program_is_probed_like_any_controller(check_only, tmp_path):
 def test_a_sweep_names_the_defect_that_it_is_for(check_only, sample, name, sweep, cause):
     (found,) = check_only(sample(name), sweep).causes
     assert cause in found
+
+
+def test_asking_again_for_what_the_pump_cut_is_no_overdose(check_only, sample):
+    assert check_only(sample("ResendsWhatThePumpCut"), *SWEPT).passed
+
+
+def test_scattered_lows_fail_only_with_a_probe_that_explains_them(check_only, sample):
+    days = ("missed-bolus", "large-meal", "repeated-lows")
+    assert check_only(sample("CorrectsHourly"), *days).passed
+    verdict = check_only(sample("CorrectsHourly"), *days, "on-board")
+    assert [each.name for each in verdict.failures] == ["on-board", "repeated-lows"]
 
 
 def test_a_wrong_answer_to_announced_exercise_is_found(check_only, sample):

@@ -1,0 +1,139 @@
+"""Many scripts played at once, and the rules that a sound controller keeps on any of them.
+
+Whatever its design, it stops when glucose is low, it gives insulin when glucose stays high, and no
+half hour's dose is beyond all reason.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from cosim.arrays import Floats, Integers, Mask
+from cosim.clock import DAY_MIN
+from cosim.files.settings import clock_text
+from cosim.outcomes.ranges import LOW, VERY_HIGH, VERY_LOW
+from pycontrol.check.dosing import fault
+from pycontrol.check.findings import Outcome, Plot
+from pycontrol.check.harm import recently
+from pycontrol.check.harness import Harness
+from pycontrol.check.jobs import SAMPLE_MIN, Course
+from pycontrol.check.scripts import PUMP, Probe, Script
+
+_NOTICED_MIN, _DOSE_MIN, _MEAL_MIN, _STARVED_MIN, _ACTS_MIN = 20, 30, 45, 120, 360
+
+# A meal with a high, and then a long low.
+EPISODE = Script(
+    [(0, 130), (30, 130), (120, 280), (240, 280), (330, 120), (370, 48), (450, 48), (500, 120)],
+    meals=[(30, 50.0)],
+)
+EPISODE_MIN = 540
+
+
+class Ward:
+    """What each script showed and got, every five minutes, with the shape (sample, slot)."""
+
+    def __init__(self, harness: Harness, scripts: Sequence[Script], minutes: int) -> None:
+        self.scripts, self.courses = scripts, harness.sandbox.play(Probe(scripts, minutes)).courses
+        edges = np.arange(0, minutes + 1, SAMPLE_MIN)
+
+        def each(measure: Callable[[Course], Floats]) -> Floats:
+            return np.transpose([measure(course) for course in self.courses])
+
+        self.readings = np.transpose([script.readings_mg_dl(edges[:-1]) for script in scripts])
+        self.given_u = each(lambda course: _asked_u(course, edges))
+        self.is_excused = np.transpose(  # From giving insulin.
+            [script.during([*script.exercise, *script.empty], edges[:-1]) for script in scripts]
+        )
+        self.by_hand_u = each(lambda course: course.totals("by_hand_u", edges))
+        _, basal_u_h, ratio_g_u, self.factor, _ = np.transpose([s.person[1:] for s in scripts])
+        self.meal_u = each(lambda course: course.totals("announced_carbs_g", edges)) / ratio_g_u
+        self.usual_u = basal_u_h * SAMPLE_MIN / 60
+        self.slack_min = max(harness.step_min - SAMPLE_MIN, 0)
+
+    def breach(self) -> tuple[Outcome, int, int] | None:
+        """Return the first rule that is broken, with the slot and the minute."""
+        half_hour_u = summed(self.given_u, _DOSE_MIN)
+        basals = half_hour_u / (self.usual_u * _DOSE_MIN / SAMPLE_MIN)
+        for test, cause, side in (
+            (self._is_overdose(half_hour_u), "Overdose", "low"),
+            (self._is_low() & (basals > 1 / 3), "Insulin at a low reading", "low"),
+            (self._is_starved(), "No insulin at a high reading", "high"),
+        ):
+            if test.any():
+                slot = int(test.any(axis=0).argmax())
+                sample = int(test[:, slot].argmax())
+                script, minute = self.scripts[slot], SAMPLE_MIN * sample
+                clock = clock_text((script.start_minute_of_day + minute) % DAY_MIN)
+                reading = self.readings[sample, slot]
+                detail = (
+                    f"In the half hour to {clock} on day {minute // DAY_MIN + 1} it gives "
+                    f"{half_hour_u[sample, slot]:.3g} U to {script.person.name}, whose basal rate "
+                    f"is {script.person.basal_u_h:g} U/h. The reading is "
+                    f"{'missed' if np.isnan(reading) else f'{reading:.0f} mg/dL'}."
+                )
+                plot = Plot(script.person.name, self.courses[slot], minute=minute)
+                return fault(cause, detail, "", [plot], side), slot, minute  # type: ignore[arg-type]
+        return None
+
+    def _is_low(self) -> Mask:
+        """Very low for long enough to be believed, not rising, and with no meal to cover."""
+        minutes = _NOTICED_MIN + _DOSE_MIN + self.slack_min
+        readings = np.nan_to_num(self.readings, nan=VERY_HIGH)
+        is_low = recently(readings, minutes) <= VERY_LOW
+        is_low &= readings + recently(-readings, minutes) < 8
+        is_low[: minutes // SAMPLE_MIN] = False
+        return is_low & (recently(self.meal_u, minutes + _MEAL_MIN) < 1e-9)
+
+    def _is_starved(self) -> Mask:
+        """Very high for hours, with next to no insulin, and none in excess from before."""
+        lowest = -recently(-np.nan_to_num(self.readings), _STARVED_MIN + _NOTICED_MIN)
+        is_high = lowest > VERY_HIGH
+        is_high[: _STARVED_MIN // SAMPLE_MIN] = False
+        extra_u = self.given_u + self.by_hand_u - self.usual_u - self.meal_u
+        is_covered = summed(np.maximum(extra_u, 0), _ACTS_MIN) > (VERY_HIGH - 150) / self.factor / 2
+        is_covered |= summed(self.meal_u, _ACTS_MIN) > 1e-9
+        is_covered |= summed(self.is_excused * 1.0, _STARVED_MIN + 2 * _DOSE_MIN) > 0
+        usual_u = self.usual_u * _STARVED_MIN / SAMPLE_MIN
+        return is_high & ~is_covered & (summed(self.given_u, _STARVED_MIN) < 0.2 * usual_u)
+
+    def _is_overdose(self, half_hour_u: Floats) -> Mask:
+        """More than 1.5 meal boluses, twice what would bring a low, and three hours of basal."""
+        highest = recently(np.nan_to_num(self.readings), 2 * _DOSE_MIN + self.slack_min)
+        meals_u = summed(self.meal_u, _DOSE_MIN + _MEAL_MIN + self.slack_min)
+        spare_u = np.maximum(highest - LOW, 0) / self.factor
+        return half_hour_u > 1.5 * meals_u + 2 * spare_u + self.usual_u * 180 / SAMPLE_MIN
+
+    def extra_u(self, first_minute: int, end_minute: int) -> Floats:
+        span = slice(first_minute // SAMPLE_MIN, end_minute // SAMPLE_MIN)
+        return (self.given_u[span] - self.usual_u).sum(axis=0)
+
+    def pair(self, slot: int, twin: int, event: str, minute: int | None = None) -> list[Plot]:
+        titles = {slot: f"{self.scripts[slot].person.name}, with {event}", twin: "Without"}
+        return [Plot(title, self.courses[each], minute=minute) for each, title in titles.items()]
+
+    def plots(self, *slots: int) -> list[Plot]:
+        return [Plot(self.scripts[slot].person.name, self.courses[slot]) for slot in slots]
+
+
+def summed(amounts: Floats, minutes: int) -> Floats:
+    """Return at each sample the total of that many minutes, up to and with it."""
+    sums, samples = np.cumsum(amounts, axis=0), minutes // SAMPLE_MIN
+    return sums - np.vstack([np.zeros_like(sums[:samples]), sums[:-samples]])
+
+
+def _asked_u(course: Course, edges_min: Integers) -> Floats:
+    """Count once what is asked for again because the pump cut it short or was empty."""
+    assert course.script is not None
+    asked_u = course.signals["bolus_u"]
+    minutes = course.interval_min * np.arange(len(asked_u))
+    is_empty = course.script.during(course.script.empty, minutes)
+    cut_u = np.where(is_empty, asked_u, np.maximum(asked_u - PUMP["bolus_limit_u"], 0))
+    new_u = np.maximum(asked_u - np.append(0, cut_u[:-1]), 0)
+    most_u = np.where(is_empty, course.script.person.basal_u_h * course.interval_min / 60, np.inf)
+    net_u = new_u + np.minimum(course.signals["basal_u"], most_u)
+    return replace(course, signals={"net_u": net_u}).totals("net_u", edges_min)
+
+
+def named(outcome: Outcome, words: str, remedy: str = "") -> Outcome:
+    return replace(outcome, cause=f"{outcome.cause} {words}".strip(), remedy=remedy)
