@@ -54,7 +54,7 @@ class Peer:
     """Stable-Baselines3's SAC, fed from our episodes."""
 
     def __init__(self, recipe, worlds, settings: dict, decisions_per_update: float) -> None:
-        self._decisions_per_update, self._warm_up = decisions_per_update, recipe.warm_up
+        self._decisions_per_update, self._warm_up = decisions_per_update, recipe.learning_starts
         self._controller = SacLearner(recipe, worlds).policy().controller()
         spaces = Env()
         n_features = len(self._controller._layers[0][0])
@@ -114,9 +114,9 @@ def race(tir: float) -> None:
 
     matched = {
         "learning_rate": recipe.learning_rate,
-        "batch_size": recipe.batch,
-        "tau": recipe.target_smoothing,
-        "ent_coef": f"auto_{recipe.first_temperature}",
+        "batch_size": recipe.batch_size,
+        "tau": recipe.tau,
+        "ent_coef": f"auto_{recipe.ent_coef_init}",
         "target_entropy": recipe.target_entropy,
         "policy_kwargs": {"net_arch": list(recipe.hidden)},
     }

@@ -32,6 +32,14 @@ class Stateful:
                 )
         return state
 
+    def take_over(self, rows: Any, fresh: Any) -> None:
+        """Put a smaller part's slots in place of these. The slot must be each array's last axis."""
+        for name, value in vars(self).items():
+            if isinstance(value, np.ndarray):
+                value[..., rows] = getattr(fresh, name)
+            elif isinstance(value, Stateful):
+                value.take_over(rows, getattr(fresh, name))
+
     def restore(self, snapshot: Any) -> None:
         for name, saved in snapshot.items():
             value = getattr(self, name)

@@ -63,6 +63,7 @@ FORMATS = {
     "scenario-v1.toml": (None, lambda path: event_table(load_scenario(path))),
     "study-v1.toml": (None, lambda path: load_study(path).setups()),
     "recipe-v1.toml": (None, load_recipe),
+    "recipe-v2.toml": (None, load_recipe),
     "marks-v1.toml": (None, load_marks),
     "cohort-v1.csv": (None, lambda path: load_patients(uva(), path)),
     "ports.toml": (strict.PORT_MAP, lambda path: load_model(path.with_name("x.fmu"), path)),

@@ -64,21 +64,6 @@ class Profile:
     def take(self, rows: Integers) -> "Profile":
         return Profile(**{each.name: getattr(self, each.name)[rows] for each in fields(self)})
 
-    def with_errors(
-        self,
-        log_sds: Mapping[str, float],
-        rng: np.random.Generator,
-        clip_sd: float = np.inf,
-        shared_by: int = 1,
-    ) -> "Profile":
-        """Return the profile with a log-normal error in each field that `log_sds` names.
-
-        Errors are clipped at `clip_sd` SDs. Each is the same for `shared_by` patients in a row.
-        """
-        draws = rng.standard_normal((len(log_sds), len(self) // shared_by)).clip(-clip_sd, clip_sd)
-        rows = zip(log_sds.items(), draws.repeat(shared_by, axis=1), strict=True)
-        return replace(self, **{n: getattr(self, n) * np.exp(sd * row) for (n, sd), row in rows})
-
 
 @dataclass(frozen=True, kw_only=True)
 class Cohort:

@@ -13,8 +13,10 @@ from cosim.arrays import Mask, PerPatient
 from cosim.clock import DAY_MIN
 from cosim.cohorts.cohort import Profile
 from cosim.errors import InputError
+from cosim.gym.draws import Lottery
 from cosim.gym.rendering import RENDER_MODES, Renderer
 from cosim.gym.task import Branching, Task, reset_option, resolve
+from cosim.master.master import Master
 
 Observations = NDArray[np.float32]
 _MOST_RENDERED = 16
@@ -24,7 +26,8 @@ class GlucoseVectorEnv(Branching, VectorEnv[Observations, Any, Any]):
     """Slot i is patient i mod the cohort's size, as repeat i div that size.
 
     The keywords are those of `cosim.gym.task.EnvSettings`. After `reset(seed=s)`, each slot's first
-    episode has the meals and sensor noise of a trial with the seed s.
+    episode has the meals and sensor noise of a trial with the seed s. With `wait_for_reset`, a slot
+    whose episode has ended stands still, and earns nothing, until it is reset.
     """
 
     metadata = {
@@ -32,13 +35,14 @@ class GlucoseVectorEnv(Branching, VectorEnv[Observations, Any, Any]):
         "render_fps": 12,
         "autoreset_mode": AutoresetMode.NEXT_STEP,
     }
-    _EPISODE_STATE = ("_seeds", "_episodes", "_ended", "_started")
+    _EPISODE_STATE = ("_seeds", "_episodes", "_ended", "_started", "_steps_left")
 
     def __init__(
         self,
         num_envs: int = 1,
         *,
         autoreset_mode: str | AutoresetMode = AutoresetMode.NEXT_STEP,
+        wait_for_reset: bool = False,
         max_episode_steps: int | None = None,
         render_mode: str | None = None,
         **options: Any,
@@ -48,17 +52,19 @@ class GlucoseVectorEnv(Branching, VectorEnv[Observations, Any, Any]):
         if max_episode_steps and 0 < max_episode_steps < self.world.n_steps:  # As `TimeLimit`.
             self.world = self.world.using(days=max_episode_steps * self.world.step_min / DAY_MIN)
         self._mode = AutoresetMode(autoreset_mode)
+        if wait_for_reset and self._mode is not AutoresetMode.DISABLED:
+            raise InputError('wait_for_reset needs autoreset_mode="Disabled". Pass that too.')
+        self._may_wait = wait_for_reset or self._mode is not AutoresetMode.DISABLED
         self.metadata = {**self.metadata, "autoreset_mode": self._mode}
         self.num_envs, self.render_mode = num_envs, render_mode
         shown = min(num_envs, _MOST_RENDERED)
         self._renderers = [Renderer(render_mode) for _ in range(shown)] if render_mode else []
 
-        repeats, patients = np.divmod(np.arange(num_envs), len(self.world.cohort))
-        self._task = Task(self._settings, self.world, patients, repeats)
-        self.master, self.closed = self._task.master, False
-        self.patient_names = self.master.names
-        self.single_observation_space = self._task.features.space
-        self.single_action_space = self._task.action_space
+        draw, twins = self._settings.draw, self._settings.twins
+        self._lottery = draw and Lottery(draw, self.world, twins)
+        self._key = (0, -1)  # The seed and the number of the draw.
+        self._task, self.closed = self._open(self._key), False
+        self.single_observation_space, self.single_action_space = self._task.spaces()
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self.action_space = batch_space(self.single_action_space, num_envs)
 
@@ -67,6 +73,15 @@ class GlucoseVectorEnv(Branching, VectorEnv[Observations, Any, Any]):
         self._everyone = np.ones(num_envs, dtype=bool)
         self._ended: Mask | None = None
         self._started = False
+        self._steps_left = -1  # Until all episodes are cut short for a new draw.
+
+    @property
+    def master(self) -> Master:
+        return self._task.master
+
+    @property
+    def patient_names(self) -> tuple[str, ...]:
+        return self.master.names
 
     @property
     def profile(self) -> Profile:
@@ -96,9 +111,9 @@ class GlucoseVectorEnv(Branching, VectorEnv[Observations, Any, Any]):
             for slot, own in enumerate(seed):
                 if own is not None and which[slot]:
                     self._seeds[slot], self._episodes[slot] = int(own) % 2**63, -1
-        self._restart(which)
+        self._restart(which, is_reseeded=seed is not None)
         self._started = True
-        observation, info = self._observe()
+        observation, info = self._task.observe(), self._info(None)
         if units := self.master.units:
             texts = {name: np.full(self.num_envs, unit, object) for name, unit in units.items()}
             masks = {f"_{name}": self._everyone.copy() for name in units}
@@ -107,25 +122,32 @@ class GlucoseVectorEnv(Branching, VectorEnv[Observations, Any, Any]):
 
     def step(self, actions: Any) -> tuple[Observations, PerPatient, Mask, Mask, dict[str, Any]]:
         waiting = self._ended
-        if not self._started or (waiting is not None and self._mode is AutoresetMode.DISABLED):
+        if not self._started or not (waiting is None or self._may_wait):
             raise ResetNeeded("Reset an environment before its first step, and after its episode.")
-        reward, terminated, truncated = self._task.act(actions)
+        observation, reward, terminated, truncated, cost = self._task.act(actions)
+        self._steps_left -= 1
         if waiting is not None:
-            self._restart(waiting)
-            reward[waiting], terminated[waiting], truncated[waiting] = 0.0, False, False
-        observation, info = self._observe()
+            reward[waiting] = cost[waiting] = 0.0
+            if self._mode is AutoresetMode.NEXT_STEP:
+                terminated[waiting] = truncated[waiting] = False
+                self._restart(waiting)
+                observation = self._task.observe()
+        if is_cut := self._steps_left == 0:
+            truncated = ~terminated
+        info = self._info(cost)
 
-        if self._task.ends and (ended := terminated | truncated).any():
+        if (self._task.ends or is_cut) and (ended := terminated | truncated).any():
             self._ended = ended
             self.master.active[ended] = False
             if self._mode is AutoresetMode.SAME_STEP:
                 final = np.full(self.num_envs, None, dtype=object)
                 for slot in np.flatnonzero(ended):
                     final[slot] = observation[slot]
-                masks = {f"_{name}": ended for name in ("plasma_glucose_mg_dl", *self.master.units)}
+                masks = {name: ended for name in info if name.startswith("_")}
                 last = {"final_obs": final, "final_info": info | masks}
                 self._restart(ended)
-                observation, info = self._observe()
+                # Like the reward, the cost is that of the step, even where an episode has ended.
+                observation, info = self._task.observe(), self._info(cost.copy())
                 info |= last | {"_final_obs": ended.copy(), "_final_info": ended.copy()}
         return observation, reward, terminated, truncated, info
 
@@ -138,20 +160,30 @@ class GlucoseVectorEnv(Branching, VectorEnv[Observations, Any, Any]):
         for renderer in self._renderers:
             renderer.close()
 
-    def _restart(self, which: Mask) -> None:
+    def _open(self, key: tuple[int, int]) -> Task:
+        twins = self._settings.twins
+        repeats, patients = np.divmod(np.arange(self.num_envs // twins), len(self.world.cohort))
+        if self._lottery:
+            return Task(self._settings, self._lottery.open(patients, key[0], key[1] + 1))
+        master = Master(self.world, patients.repeat(twins), repeats.repeat(twins))
+        return Task(self._settings, master)
+
+    def _restart(self, which: Mask, *, is_reseeded: bool = False) -> None:
+        """A master keeps its patients, so there is a new draw only when all slots start."""
         self._episodes += which
-        self.master.restart(which, self._seeds, self._episodes)
+        if self._lottery and which.all():
+            self._take((int(self._seeds[0]), 0 if is_reseeded else self._key[1] + 1))
+            self._episodes[:] = self._episodes.max()  # Twins meet again.
+            self._steps_left = -1 if self._mode is AutoresetMode.DISABLED else self.world.n_steps
+        self._task.restart(which, self._seeds, self._episodes)
         if self._ended is not None:
             waiting = self._ended & ~which
             self._ended = waiting if waiting.any() else None
 
-    def _observe(self) -> tuple[Observations, dict[str, Any]]:
+    def _info(self, cost: PerPatient | None) -> dict[str, Any]:
         for slot, renderer in enumerate(self._renderers):
             renderer.note(self.master, slot)
-        info: dict[str, Any] = {
-            "plasma_glucose_mg_dl": self._task.plasma_mg_dl.copy(),
-            "_plasma_glucose_mg_dl": self._everyone.copy(),
-        }
-        for row, name in enumerate(self.master.units):
-            info[name], info[f"_{name}"] = self.master.recorded[row].copy(), self._everyone.copy()
-        return self._task.observe(), info
+        info = self._task.info(cost)
+        for name in tuple(info):
+            info["_" + name] = self._everyone.copy()
+        return info

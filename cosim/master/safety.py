@@ -1,16 +1,23 @@
 """Low suspend and a cap on insulin on board, for the controller `safe:` and for environments."""
 
 from math import exp
-from typing import Annotated
+from typing import Annotated, Self
 
 import numpy as np
 from pydantic import Field
 
-from cosim.arrays import Mask, PerPatient
+from cosim.arrays import Integers, Mask, PerPatient
 from cosim.cohorts.cohort import Profile
 from cosim.files.settings import Settings
 from cosim.master.absorption import DEFAULT_PEAK_MIN, Absorption, absorb
-from cosim.master.readings import is_stuck, owes_insulin, sensor_history, suspends, without_stuck
+from cosim.master.readings import (
+    is_stuck,
+    owes_insulin,
+    sensor_history,
+    suspends,
+    take_over,
+    without_stuck,
+)
 from cosim.master.signals import Dose, Observation
 from cosim.snapshots import Stateful
 
@@ -74,6 +81,12 @@ class SafetyLimits(Stateful):
         most_u_h = self._profile.basal_u_h + (room_u - bolus_u) * (60 / self._step_min)
         rate_u_h = np.minimum(asked.basal_u_h, np.where(stops, 0.0, np.fmax(most_u_h, 0.0)))
         return asked._replace(basal_u_h=rate_u_h, bolus_u=bolus_u)
+
+    def take_over(self, rows: Integers, fresh: Self) -> None:
+        history = self.history.copy()  # Its ring has one place for all patients.
+        super().take_over(rows, fresh)
+        take_over(history, rows, fresh.history)
+        self.history = history
 
     def is_low(self) -> Mask:
         trend, limits = self.trend, (self._settings.low_mg_dl, self._settings.lookahead_min)

@@ -15,10 +15,12 @@ from safetensors.numpy import save
 
 from cosim.errors import InputError, suggest
 from cosim.files import paths
+from cosim.files.keys import is_unset
 from cosim.files.output import write_bytes
 from cosim.files.settings import Settings, refuse_newer, validate
 from cosim.master.setup import World
 from pycontrol.learning.recipe import ALGORITHMS, Recipe, parse_recipe
+from pycontrol.plugins.observing import FunctionChoice, load_function
 from pycontrol.protocol import Controller, Needs
 
 Arrays = dict[str, np.ndarray]
@@ -71,6 +73,8 @@ class Description(Settings):
     therapy: Literal["pump", "pens"]
     ports: tuple[str, ...] = ()
     observations: tuple[str, ...]  # The network's inputs, in order.
+    # The name and a fingerprint of the user's function among them.
+    function: dict[str, Any] | None = Field(default=None, exclude_if=is_unset)
     actions: dict[str, Any]  # What its outputs mean.
     models: tuple[str, ...]  # The physiologies that it was trained on.
     recipe: dict[str, Any]
@@ -83,6 +87,7 @@ class Policy:
     weights: Arrays
     path: Path | None = None
     sha256: str | None = None  # Of its file.
+    observe: FunctionChoice | None = None  # The user's function, which no file holds.
 
     @classmethod
     def trained(
@@ -193,6 +198,9 @@ def load_policy(spec: str | Path) -> Policy:
     return Policy.read(path)
 
 
-def policy_controller(path: Path) -> Controller[Any]:
-    """A trained policy, from its file."""
-    return Policy.read(path).controller()
+def policy_controller(
+    path: Path, *, observe: FunctionChoice | None = None, folder: Path = Path()
+) -> Controller[Any]:
+    """A trained policy, from its file. `observe` is the function that it was trained on, if any."""
+    function = load_function(observe, folder) if observe else None
+    return replace(Policy.read(path), observe=function).controller()

@@ -12,6 +12,7 @@ from cosim.files.paths import from_folder
 from cosim.files.settings import Settings, Versioned, read_keys, refuse_newer, validate
 from cosim.master.setup import DEFAULT_MODEL, Seed, Setup
 from cosim.outcomes.scoring import Scoring
+from pycontrol.learning.migration import VERSION, migrated
 
 BUILT_IN_FOLDER = Path(__file__).with_name("recipes")
 
@@ -53,6 +54,8 @@ class Evaluation(Settings):
 class Recipe(Versioned):
     """The keys that every algorithm shares. Each adds its own in a subclass."""
 
+    NEWEST = VERSION
+
     algorithm: str
     description: str = ""
     seed: Seed = 0
@@ -86,9 +89,8 @@ def load_recipe(
     those keys replaced.
     """
     source = "the recipe" if isinstance(spec, Mapping) else spec
-    data = _merged(
-        _on_base(dict(spec), source) if isinstance(spec, Mapping) else _read(spec), changes
-    )
+    data = _on_base(dict(spec), source) if isinstance(spec, Mapping) else _read(spec)
+    data = _merged(data, migrated(changes, source) | {"version": data["version"]})
     if world_changes and isinstance(worlds := data.get("worlds"), list):
         first = next((world for world in worlds if isinstance(world, dict)), {})
         if world_changes.get("model", model := first.get("model", DEFAULT_MODEL)) != model:
@@ -100,6 +102,7 @@ def load_recipe(
 
 def parse_recipe(data: Mapping[str, Any], source: object) -> Recipe:
     refuse_newer(data.get("version"), Recipe.NEWEST, source)
+    data = migrated(data, source)
     name = str(data.get("algorithm", "")).strip().lower()
     if name not in ALGORITHMS:
         fault = f"the algorithm '{name}' is unknown" if name else "'algorithm' is missing"
@@ -115,11 +118,16 @@ def _read(spec: str | Path) -> dict[str, Any]:
         raise InputError(
             f"Unknown recipe '{spec}'. {suggest(name, built_in_recipes())} A .toml file works too."
         )
-    return _on_base(from_folder(path.parent, read_keys(path)), path)
+    data = from_folder(path.parent, read_keys(path))
+    file, _, function = str(data.get("observe", "")).rpartition(":")
+    if file.lower().endswith(".py"):
+        data["observe"] = f"{path.parent / Path(file).expanduser()}:{function}"
+    return _on_base(data, path)
 
 
 def _on_base(data: dict[str, Any], source: object) -> dict[str, Any]:
     """Fill in what the recipe leaves out from the built-in one that `base` names."""
+    data = migrated(data, source)
     if (base := data.pop("base", None)) is None:
         return data
     if (name := str(base).strip().lower()) not in built_in_recipes():

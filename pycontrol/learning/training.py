@@ -20,7 +20,7 @@ from cosim.files.paths import absolute
 from cosim.master.setup import World
 from pycontrol.learning.evaluation import held_out_outcomes
 from pycontrol.learning.policy import Arrays, Policy, load_policy, read_archive, write_archive
-from pycontrol.learning.recipe import ALGORITHMS, Recipe, load_recipe
+from pycontrol.learning.recipe import ALGORITHMS, Recipe, load_recipe, parse_recipe
 
 VERSION = 1  # Of a checkpoint.
 CHECKPOINT_EVERY_S = 10.0
@@ -77,7 +77,8 @@ class Workspace:
         if self._checkpoint.exists():
             remedy = f"Delete {self._folder} to start again, or choose another output."
             about, arrays = read_archive(self._checkpoint, "checkpoint", VERSION, remedy)
-            if changed := [k for k in self._recipe if about["recipe"].get(k) != self._recipe[k]]:
+            begun = parse_recipe(about["recipe"], self._checkpoint).as_data()
+            if changed := [k for k in self._recipe | begun if begun.get(k) != self._recipe.get(k)]:
                 raise InputError(
                     f"{self._folder} holds unfinished training of a recipe that differs in "
                     f"'{changed[0]}'. To resume it, give that recipe. {remedy}"
@@ -191,6 +192,7 @@ def _check_start(start: Policy, fresh: Policy) -> None:
     for key, own, wanted in (
         ("algorithm", has.recipe["algorithm"], wants.recipe["algorithm"]),
         ("therapy", has.therapy, wants.therapy),
+        ("observation function", has.function, wants.function),
         ("actions", has.actions, wants.actions),
     ):
         if own != wanted:

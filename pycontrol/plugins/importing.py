@@ -25,11 +25,7 @@ _PLUGIN = "glucofmu_plugin_"
 _imported_for_controllers: dict[str, bytes | None] = {}  # Each module's source at the time.
 
 
-def import_class(source: str, class_name: str, folder: Path | None) -> Any:
-    """Return `class_name` from a file or module, or its only controller if the name is empty.
-
-    Files and modules are also sought in `folder`, unless it is None.
-    """
+def import_module_of(source: str, folder: Path | None) -> ModuleType:
     with blamed_on(f"Cannot import '{source}'"):
         if folder is None:
             module = import_module(source)
@@ -40,6 +36,15 @@ def import_class(source: str, class_name: str, folder: Path | None) -> Any:
             search_also(folder.resolve())
             with _without_edited_modules():
                 module = import_module(source)
+    return module
+
+
+def import_class(source: str, class_name: str, folder: Path | None) -> Any:
+    """Return `class_name` from a file or module, or its only controller if the name is empty.
+
+    Files and modules are also sought in `folder`, unless it is None.
+    """
+    module = import_module_of(source, folder)
     if class_name and hasattr(module, class_name):
         return getattr(module, class_name)
     candidates = [

@@ -90,6 +90,8 @@ def load_controller(
         path = folder / Path(target).expanduser()
         if not path.is_file():
             raise InputError(f"The controller file '{path}' does not exist.")
+        if "observe" in options:
+            options.setdefault("folder", ".")
         return _build(resolve_name(BY_SUFFIX[suffix]), options, target, folder, path)
     return _build(_find(target, folder), options, target, folder)
 
@@ -139,6 +141,8 @@ def spell_out(
 
 
 def _plain_value(value: object) -> object:
+    if inspect.isfunction(value):
+        return _place_of(value)
     return value.tolist() if isinstance(value, np.generic) else os.fspath(value)  # type: ignore[call-overload]
 
 

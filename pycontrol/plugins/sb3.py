@@ -11,7 +11,7 @@ import pickletools
 import re
 import zipfile
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, Self
 
@@ -23,10 +23,12 @@ from cosim.clock import DAY_MIN
 from cosim.devices.delivery import Delivery
 from cosim.errors import InputError
 from cosim.files.settings import validate
-from cosim.gym.task import FEATURES, EnvSettings, Features
-from cosim.master import master as rows
+from cosim.gym.features import FEATURES
+from cosim.gym.interface import Interface
+from cosim.gym.task import EnvSettings
 from cosim.master.setup import Setup
 from cosim.master.signals import DOSE_PORTS
+from pycontrol.plugins.observing import FunctionChoice, matching_function
 from pycontrol.plugins.registry import PolicyFile
 from pycontrol.protocol import Conditions, Devices, Dose, Needs, Observation, Profile
 
@@ -78,7 +80,8 @@ class Actor:
     action_bounds: Floats  # Shape (2, outputs).
     last_observations: Floats | None  # As the policy saw them. Shape (environments, inputs).
     trained_with: dict[str, Any]  # What the environment noted on a space that no wrapper replaced.
-    has_own_actions: bool  # The action space has that note.
+    has_own_observations: bool  # The observation space has that note.
+    has_own_actions: bool
 
     def act(self, observations: Floats) -> Floats:
         values, (low, high) = observations, self.action_bounds
@@ -173,6 +176,7 @@ def _actor(data: Mapping[str, Any], tensors: dict[str, Floats]) -> Actor:
         action_bounds=action_bounds,
         last_observations=_values(data.get("_last_obs"), observation_bounds.shape[1]),
         trained_with=dict(notes[0] or notes[1] or {}),
+        has_own_observations=bool(notes[0]),
         has_own_actions=bool(notes[1]),
     )
     actor.act(np.zeros_like(observation_bounds))  # Layers that do not fit fail here.
@@ -207,19 +211,13 @@ _NORMALIZE_EPSILON, _NORMALIZE_CLIP = 1e-8, 10.0  # VecNormalize's defaults.
 _LEAST_MG_DL = 10.0  # Below it, a patient has failed.
 
 
-@dataclass
-class State:
-    profile: Profile
-    step_min: int
-    features: Features | None = None  # Made at the first step, which tells the time of day.
-
-
 class Sb3Policy:
     """`observations`, `actions` and `step_min` are as they were passed to the environment.
 
     They are read from the archive, unless an older release's environment or wrappers made its
     spaces. It does not hold what wrappers did: `action_high` undoes `RescaleAction`, and
     `observation_mean` with `observation_variance` repeats `VecNormalize` or `NormalizeObservation`.
+    `observe` is the observation function that the environment got, if any.
     """
 
     cost_us = 2.0
@@ -236,16 +234,34 @@ class Sb3Policy:
         observation_mean: Numbers | None = None,
         observation_variance: Numbers | None = None,
         observation_clip: Annotated[float, Field(gt=0)] | None = None,
+        observe: FunctionChoice | None = None,
+        folder: Path = Path(),
     ) -> None:
         self.actor = actor = read_actor(path)
         self.policy, self._path = PolicyFile.of(path, path.read_bytes()), path
         given = {"observations": observations, "actions": actions, "step_min": step_min}
         chosen = {key: value for key, value in given.items() if value}
-        settings = validate(EnvSettings, actor.trained_with | chosen, path)
-        for key, value in actor.trained_with.items():
-            if np.ravel(getattr(settings, key)).tolist() != np.ravel(value).tolist():
+        noted = dict(actor.trained_with)
+        self._action_limits = noted.pop("limits", {})
+        terms = noted.get("observations", [])
+        own = next((t for t in terms if isinstance(t, dict) and "function" in t), None)
+        if function := matching_function(own, observe, folder, path):
+            noted["observations"] = [function if term is own else term for term in terms]
+        self._settings = settings = validate(EnvSettings, noted | chosen, path)
+        trained = validate(EnvSettings, noted, path)
+        for key, value in noted.items():
+            if getattr(settings, key) != getattr(trained, key):
                 raise InputError(f"{path} was trained with {key} = {value}. Leave the option out.")
-        self.observations, self.actions = settings.observations, settings.actions
+        self.actions = settings.action_names
+        nobody = Profile(**{field.name: np.ones(0) for field in fields(Profile)})
+        self._own_bounds = self.start(nobody, settings.step_min or 1).bounds.T
+        width = self._own_bounds.shape[1]
+        is_named = all(term in FEATURES for term in settings.observations if isinstance(term, str))
+        is_named &= width == len(settings.observations) and not settings.normalize
+        self.observations = tuple(
+            term if isinstance(term, str) else f"value {column + 1}"
+            for column, term in enumerate(settings.observations if is_named else range(width))
+        )
         for option, names, bounds in (
             ("observations", self.observations, actor.observation_bounds),
             ("actions", self.actions, actor.action_bounds),
@@ -263,7 +279,10 @@ class Sb3Policy:
         self.sd = None if variance is None else np.sqrt(np.abs(variance) + _NORMALIZE_EPSILON)
         # NormalizeObservation has no bounds and does not clip. VecNormalize keeps the bounds.
         is_unbounded = bool(np.isinf(actor.observation_bounds).all())
-        self.clip = observation_clip or (np.inf if is_unbounded else _NORMALIZE_CLIP)
+        has_own_space = actor.has_own_observations
+        self.clip = observation_clip or (
+            np.inf if is_unbounded and not has_own_space else _NORMALIZE_CLIP
+        )
         self._check_observations(is_unbounded)
 
         self.action_high = _spread(action_high, self.actions, "action_high")
@@ -271,11 +290,12 @@ class Sb3Policy:
         is_wrapped = actor.trained_with or low.any() or (high == 1).any()
         if self.action_high is None and not actor.has_own_actions and is_wrapped:
             raise self._rescaled()
+        doses = ("long_acting_u",) if settings.view else self.actions
         self.needs = Needs(
             step_min=settings.step_min,
-            therapy="pump" if "basal_u_h" in self.actions else settings.therapy,
+            therapy="pump" if {"basal_u_h", "rate"} & {*doses} else settings.therapy,
             ports=tuple(
-                DOSE_PORTS.get(a, a) for a in self.actions if a not in ("basal_u_h", "bolus_u")
+                DOSE_PORTS.get(a, a) for a in doses if a not in ("basal_u_h", "bolus_u", "rate")
             ),
         )
 
@@ -288,24 +308,20 @@ class Sb3Policy:
                 raise self._rescaled()
         return self
 
-    def start(self, profile: Profile, step_min: int) -> State:
-        return State(profile, step_min)
+    def start(self, profile: Profile, step_min: int) -> Interface:
+        has_pump = self._settings.therapy != "pens"
+        return Interface(self._settings, profile, step_min, self._action_limits, has_pump)
 
-    def step(self, state: State, observation: Observation) -> tuple[State, Dose]:
-        if state.features is None:
-            start = int(observation.minute_of_day[0] - observation.minute[0])
-            state.features = Features(self.observations, state.profile, state.step_min, start)
-        seen = np.array([*observation[1 : 1 + rows.READINGS], observation.cgm_mg_dl], dtype=float)
-        inputs = state.features.observe(seen, observation.minute).astype(float)
+    def step(self, state: Interface, observation: Observation) -> tuple[Interface, Dose]:
+        state.advance(observation)
+        inputs = state.observe(observation).astype(float)
         if self.mean is not None:
             inputs = np.clip((inputs - self.mean) / self.sd, -self.clip, self.clip)
         doses = self.actor.act(inputs)
         if self.action_high is not None:
             low, high = self.actor.action_bounds
             doses = (doses - low) / (high - low) * self.action_high
-        named = dict(zip(self.actions, doses.T, strict=True))
-        dose = Dose(*(named.pop(field, 0.0) for field in Dose._fields))
-        return state, dose.with_inputs(**named)
+        return state, state.dose(doses)
 
     def _limits(self, setup: Devices | Setup) -> list[float]:
         pump = None if setup.therapy == "pens" else setup.pump
@@ -323,7 +339,7 @@ class Sb3Policy:
     def _check_observations(self, is_unbounded: bool) -> None:
         """The bounds, and the last observations of training, are the only traces of a wrapper."""
         path, actor = self._path, self.actor
-        low, high = expected = np.array([FEATURES[name] for name in self.observations]).T
+        low, high = expected = self._own_bounds
         remedy = "give observation_mean and observation_variance, from its `obs_rms`"
         is_normalized = self.mean is not None
         if not (

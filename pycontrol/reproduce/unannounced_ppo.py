@@ -13,6 +13,8 @@ from cosim.arrays import Floats, PerPatient
 from cosim.clock import DAY_MIN
 from cosim.cohorts.catalog import load_patients
 from cosim.cohorts.cohort import Cohort
+from cosim.gym.averages import SLOPE
+from cosim.gym.rewards import paper_reward
 from cosim.master.master import Master
 from cosim.master.setup import Setup, World
 from cosim.randomness import generator
@@ -29,8 +31,6 @@ from pycontrol.controllers.ziegler_nichols import (
 )
 from pycontrol.learning.policy import Policy
 from pycontrol.learning.ppo.controller import PpoController
-from pycontrol.learning.ppo.episodes import paper_reward
-from pycontrol.learning.ppo.features import SLOPE, rate_u_h
 from pycontrol.plugins.arm import Arm, closed_loop
 from pycontrol.plugins.registry import conditions_of
 from pycontrol.protocol import Dose, Observation, Profile
@@ -179,10 +179,11 @@ class _Episodes:
     def step(self, _: None, observation: Observation) -> tuple[None, Dose | PerPatient]:
         if self._untrained is None:
             return None, self._agent.step(self.state, observation)[1]
-        actions, features = self._agent.recipe.actions, self.state.features
+        actions, features = self._agent.recipe.actions, self.state.interface.averaging
+        assert features
         features.observe(observation)
         choice = self._untrained.integers(actions.levels or 1, size=len(observation.minute))
-        return None, rate_u_h(actions, choice, features)
+        return None, features.rate_u_h(choice)
 
 
 def _play(controller: PpoController, world: World, seed: int, *, is_trained: bool) -> Floats:
@@ -193,7 +194,8 @@ def _play(controller: PpoController, world: World, seed: int, *, is_trained: boo
     total = np.zeros(size)
     with Master(world, np.arange(size), np.zeros(size, dtype=np.int64)) as master:
         for _ in closed_loop(Arm(world, episodes, "ppo-paper"), master, seed):
-            observation, features = master.observe(), episodes.state.features
+            observation, features = master.observe(), episodes.state.interface.averaging
+            assert features
             features.observe(observation)
             total += paper_reward(observation.readings_mg_dl, features.memory[:, SLOPE])
     return total

@@ -9,10 +9,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from cosim.arrays import Floats, Mask
+from cosim.arrays import Floats, Mask, Singles
 from cosim.kernels.compiling import compiled
 from pycontrol.learning.ppo.controller import forward, layer_sizes
-from pycontrol.learning.ppo.features import Singles
 from pycontrol.learning.ppo.recipe import Learning, Network
 
 _MOMENTUM, _MEMORY, _EPSILON = 0.9, 0.99, 1e-8
@@ -129,7 +128,7 @@ class Agent:
         )
         self.weights = {name: tensor.numpy() for name, tensor in self.actor.state_dict().items()}
 
-        steps, slots = learning.horizon, learning.slots
+        steps, slots = learning.n_steps, learning.num_envs
         self._inputs = np.zeros((steps + 1, slots, shape.critic_inputs), np.float32)
         self._choices, self._log_chances, self._rewards = np.zeros((3, steps, slots), np.float32)
         self._alive = np.ones((steps + 1, slots), np.float32)
@@ -140,13 +139,17 @@ class Agent:
     def learn(self, task: Task, progress: float, rng: np.random.Generator) -> dict[str, float]:
         """Roll out and update once. `progress` runs from 0 to 1 over training."""
         learning = self._learning
-        spread = learning.spread[0] * (learning.spread[1] / learning.spread[0]) ** progress
-        self.optimiser.param_groups[0]["lr"] = float(np.interp(progress, (0, 1), learning.rate))
+        spread = (
+            learning.action_std[0] * (learning.action_std[1] / learning.action_std[0]) ** progress
+        )
+        self.optimiser.param_groups[0]["lr"] = float(
+            np.interp(progress, (0, 1), learning.learning_rate)
+        )
         self._roll_out(task, spread, rng)
         figures = []
-        groups = np.arange(learning.slots).reshape(-1, learning.twins)
-        for _ in range(learning.epochs):
-            for slots in rng.permutation(groups).reshape(learning.minibatches, -1):
+        groups = np.arange(learning.num_envs).reshape(-1, learning.twins)
+        for _ in range(learning.n_epochs):
+            for slots in rng.permutation(groups).reshape(learning.num_minibatches, -1):
                 figures.append(self._update(slots, spread, progress >= learning.critic_first))
         critic_loss, divergence = np.mean(figures, axis=0)
         alive = self._alive[:-1]
@@ -195,7 +198,7 @@ class Agent:
                 values.detach().numpy(),
                 rewards.numpy(),
                 alive.numpy(),
-                learning.discount,
+                learning.gamma,
                 learning.gae_lambda,
                 learning.twins,
             ),
@@ -207,12 +210,12 @@ class Agent:
         if shape.levels:
             all_log_chances = outputs.log_softmax(dim=2)
             log_chances = all_log_chances.gather(2, choices.long()[..., None])[..., 0]
-            bonus = -learning.entropy * (all_log_chances.exp() * all_log_chances).sum(dim=2).mean()
+            bonus = -learning.ent_coef * (all_log_chances.exp() * all_log_chances).sum(dim=2).mean()
         else:
             log_chances = -0.5 / spread**2 * (choices - outputs[..., 0]).square()
         change = log_chances - old_log_chances
         ratio = change.clamp(max=10).exp()
-        clipped = ratio.clamp(1 - learning.clip, 1 + learning.clip)
+        clipped = ratio.clamp(1 - learning.clip_range, 1 + learning.clip_range)
         gain = torch.minimum(ratio * advantages, clipped * advantages).mean() + bonus
 
         self.optimiser.zero_grad()

@@ -4,22 +4,17 @@ The forward pass in NumPy serves rollouts too, on views of torch's weights.
 """
 
 from itertools import pairwise
+from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cosim.arrays import Floats
-from cosim.master.readings import (
-    is_stuck,
-    modes,
-    owes_insulin,
-    sensor_history,
-    without_stuck,
-)
+from cosim.gym.interface import Interface
 from pycontrol.learning.policy import Arrays, Policy, load_policy
-from pycontrol.learning.ppo.features import AGE_MIN, Features, feature_names, rate_u_h
 from pycontrol.learning.ppo.recipe import Network, PpoRecipe
+from pycontrol.plugins.observing import matching_function
 from pycontrol.protocol import Conditions, Dose, Observation, Profile
 
 GENERAL = "ppo-general"
@@ -73,9 +68,8 @@ _WEIGHTS_PER_US = 10_000
 
 
 class State(NamedTuple):
-    features: Features
+    interface: Interface
     memory: Floats
-    history: Floats
 
 
 class PpoController:
@@ -84,45 +78,31 @@ class PpoController:
         self.recipe = recipe = cast(PpoRecipe, policy.recipe)
         # In single precision, a dose could round differently in a cohort of another size.
         self._weights = {name: array.astype(float) for name, array in policy.weights.items()}
-        self._subjects_kg = self._weights.get(SUBJECTS, np.empty(0))
-        names = feature_names(recipe.observations, self._subjects_kg)
+        about = policy.description
+        function = matching_function(about.function, policy.observe, Path(), policy.source)
+        self._settings, names = recipe.interface(self._weights.get(SUBJECTS, ()), function)
         shapes = weight_shapes(recipe.network, len(names), recipe.actions.levels or 1)
         policy.check_layout(names, shapes)
-        self._step_min = policy.description.step_min
         # In training, asking for more than the pump's highest rate had no effect.
-        self._learnt_up_to_u_h = max(world.pump.basal_limit_u_h for world in recipe.worlds)
+        self._limits = {"basal_u_h": (0.0, max(w.pump.basal_limit_u_h for w in recipe.worlds))}
         self.cost_us = sum(array.size for array in self._weights.values()) / _WEIGHTS_PER_US
 
     def start(self, profile: Profile, step_min: int) -> State:
         self.policy.check_step(step_min)
-        recipe = self.recipe
         return State(
-            Features(recipe.observations, recipe.actions, profile, step_min, self._subjects_kg),
-            np.zeros((len(profile), recipe.network.memory or 0)),
-            sensor_history(profile),
+            Interface(self._settings, profile, step_min, self._limits),
+            np.zeros((len(profile), self.recipe.network.memory or 0)),
         )
 
     def step(self, state: State, observation: Observation) -> tuple[State, Dose]:
-        screened = observation
-        if self.recipe.observations.kind != "paper":
-            screened = without_stuck(state.history, self._step_min, observation)
-        values = state.features.observe(screened).astype(float)
+        state.interface.advance(observation)
+        values = state.interface.observe(observation).astype(float)
         outputs = forward(self.recipe.network, self._weights, values, state.memory)
-        choice = outputs.argmax(axis=1) if self.recipe.actions.levels else outputs[:, 0]
-        wanted_u_h = rate_u_h(self.recipe.actions, choice, state.features)
-        if screened is not observation:
-            most_u_h = np.where(owes_insulin(state.history), 0.0, state.features.basal_u_h)
-            np.minimum(wanted_u_h, most_u_h, out=wanted_u_h, where=is_stuck(state.history))
-        if not self.recipe.boluses:
-            return state, Dose(wanted_u_h)
-        # A pump that loses its commands holds its last rate, but never repeats a bolus.
-        wanted_u_h = np.minimum(wanted_u_h, self._learnt_up_to_u_h)
-        basal_u_h = np.minimum(wanted_u_h, state.features.basal_u_h)
-        return state, Dose(basal_u_h, (wanted_u_h - basal_u_h) * (self._step_min / 60))
+        actions = outputs.argmax(axis=1)[:, None] if self.recipe.actions.levels else outputs
+        return state, state.interface.dose(actions)
 
     def signals(self, state: State) -> dict[str, NDArray[Any]]:
-        age_min = state.features.memory[:, AGE_MIN]
-        return {"mode": modes(state.history, age_min > 0, state.features.is_suspended(age_min))}
+        return {"mode": state.interface.modes()}
 
 
 class Ppo(PpoController):

@@ -1,55 +1,111 @@
 """Joins the PPO agent to the patients of a recipe."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cosim.arrays import Floats, Mask
+from cosim.arrays import Floats, Mask, Singles
+from cosim.clock import DAY_MIN
 from cosim.errors import InputError
+from cosim.gym import true_state
+from cosim.gym.features import described
+from cosim.gym.interface import InterfaceSettings
 from cosim.master.setup import World
+from pycontrol.learning.environments import open_env
 from pycontrol.learning.evaluation import training_seed
 from pycontrol.learning.policy import Arrays, Policy
 from pycontrol.learning.ppo.agent import Agent, Shape
 from pycontrol.learning.ppo.controller import SUBJECTS
-from pycontrol.learning.ppo.episodes import TRUTHS, Episodes
-from pycontrol.learning.ppo.features import Singles, feature_names
 from pycontrol.learning.ppo.recipe import PpoRecipe
 from pycontrol.learning.torch_state import Part, arrays_of, load_arrays
+from pycontrol.plugins.observing import load_function
 
-MOST_SUBJECTS = 256
+_EPISODES_PER_DRAW = 2  # Then other patients take the slots, which costs a new master.
+
+
+class Rollouts:
+    """One world's environment. It is reset only between rollouts, and twins are reset together."""
+
+    def __init__(
+        self, recipe: PpoRecipe, interface: InterfaceSettings, world: World, slots: int, seed: int
+    ) -> None:
+        learning = recipe.learning
+        self._rollouts = -(-world.n_steps // learning.n_steps)  # In an episode.
+        self.env = open_env(
+            world,
+            slots,
+            **dict(interface),
+            days=self._rollouts * learning.n_steps * world.step_min / DAY_MIN,
+            reward=recipe.reward,
+            true_state=recipe.informed_critic,
+            twins=learning.twins,
+            draw={
+                "patient": True,
+                "start_spread_min": recipe.start_spread_min,
+                # Errors make the policy wary of a profile, and keep it from recognising a patient.
+                "profile_error": recipe.profile_error,
+            },
+        )
+        self._rng, self._seed, self._twins = np.random.default_rng(seed), seed, learning.twins
+        self._count, self._terminated = 0, np.zeros(slots, dtype=bool)
+        self._left = np.zeros(slots // learning.twins, dtype=np.int64)
+
+    def begin(self, inputs: Singles) -> Mask:
+        is_new = (self._left == 0) | self._terminated.reshape(-1, self._twins).any(axis=1)
+        self._left[is_new] = self._rollouts
+        if self._count % (_EPISODES_PER_DRAW * self._rollouts) == 0:
+            is_new[:] = True
+            # Unequal first episodes spread the slots over an episode's course.
+            self._left = self._rng.integers(1, self._rollouts + 1, len(is_new))
+        seed, which = None if self._count else self._seed, is_new.repeat(self._twins)
+        self._left, self._count = self._left - 1, self._count + 1
+        _write(inputs, *self.env.reset(seed=seed, options={"reset_mask": which}))
+        return which
+
+    def step(self, choice: NDArray[Any], inputs: Singles) -> tuple[Floats, Mask]:
+        observations, rewards, self._terminated, _, info = self.env.step(choice[:, None])
+        _write(inputs, observations, info)
+        return rewards, ~self._terminated
+
+
+def _write(inputs: Singles, observations: Singles, info: Mapping[str, Any]) -> None:
+    inputs[:, : observations.shape[1]] = observations
+    if "true_state" in info:
+        inputs[:, observations.shape[1] :] = info["true_state"]
 
 
 class Patients:
-    """The episodes of all worlds side by side, as one `Task`."""
+    """The environments of all worlds side by side, as one `Task`."""
 
     def __init__(
-        self, recipe: PpoRecipe, worlds: Sequence[World], subjects_kg: Floats, seed: int
+        self, recipe: PpoRecipe, interface: InterfaceSettings, worlds: Sequence[World], seed: int
     ) -> None:
         learning = recipe.learning
         shares = recipe.shares if len(recipe.shares) == len(worlds) else (1.0,) * len(worlds)
-        spare = learning.slots // learning.twins - len(worlds)  # Each world gets a group at least.
+        spare = learning.num_envs // learning.twins - len(worlds)  # Each gets a group at least.
         ends = np.round(np.cumsum([0, *shares]) / sum(shares) * spare) + np.arange(len(worlds) + 1)
         self._parts = [
-            (slice(first, end), Episodes(recipe, world, end - first, subjects_kg, seed + first))
+            (slice(first, end), Rollouts(recipe, interface, world, end - first, seed + first))
             for world, (first, end) in zip(
                 worlds, pairwise(int(end) * learning.twins for end in ends), strict=True
             )
         ]
 
     def begin(self, inputs: Singles) -> Mask:
-        return np.concatenate([episodes.begin(inputs[own]) for own, episodes in self._parts])
+        return np.concatenate([rollouts.begin(inputs[own]) for own, rollouts in self._parts])
 
     def step(self, choice: NDArray[Any], inputs: Singles) -> tuple[Floats, Mask]:
-        results = [episodes.step(choice[own], inputs[own]) for own, episodes in self._parts]
+        results = [rollouts.step(choice[own], inputs[own]) for own, rollouts in self._parts]
         rewards, alive = zip(*results, strict=True)
         return np.concatenate(rewards), np.concatenate(alive)
 
     def close(self) -> None:
-        for _, episodes in self._parts:
-            episodes.close()
+        for _, rollouts in self._parts:
+            rollouts.env.close()
 
 
 class PpoLearner:
@@ -57,10 +113,11 @@ class PpoLearner:
         if len(worlds) > 1 and len(recipe.shares) not in (0, len(worlds)):
             raise InputError(f"'shares' needs a number for each of the {len(worlds)} worlds.")
         self._recipe, self._worlds, self.steps = recipe, worlds, 0
-        self._subjects_kg = _subjects_kg(recipe, worlds)
-        self._names = feature_names(recipe.observations, self._subjects_kg)
-        inputs = len(self._names)
-        shape = Shape(inputs, inputs + TRUTHS * recipe.informed_critic, recipe.actions.levels)
+        self._function = load_function(recipe.observe) if recipe.observe else None
+        weights_kg = np.concatenate([world.cohort.profile.weight_kg for world in worlds])
+        self._interface, self._names = recipe.interface(weights_kg, self._function)
+        inputs, truths = len(self._names), true_state.WIDTH * recipe.informed_critic
+        shape = Shape(inputs, inputs + truths, recipe.actions.levels)
         self._agent = agent = Agent(recipe.network, recipe.critic, recipe.learning, shape)
         self._parts: dict[str, Part] = {
             "actor": agent.actor,
@@ -71,15 +128,18 @@ class PpoLearner:
 
     def advance(self) -> Mapping[str, float]:
         figures = self._agent.learn(self._patients, self.steps / self._recipe.steps, self._rng)
-        self.steps += self._recipe.learning.slots * self._recipe.learning.horizon
+        self.steps += self._recipe.learning.num_envs * self._recipe.learning.n_steps
         return figures
 
     def policy(self) -> Policy:
         weights = {name: array.copy() for name, array in self._agent.weights.items()}
-        if len(self._subjects_kg):
-            weights[SUBJECTS] = self._subjects_kg
-        actions = self._recipe.actions.model_dump(mode="json")
-        return Policy.trained(self._recipe, self._worlds, weights, self._names, actions)
+        if (averages := self._interface.averages) and averages.subjects_kg:
+            weights[SUBJECTS] = np.array(averages.subjects_kg)
+        actions = self._recipe.actions.model_dump(mode="json", exclude={"boluses"})
+        policy = Policy.trained(self._recipe, self._worlds, weights, self._names, actions)
+        function = self._function and described(self._function)
+        about = policy.description.model_copy(update={"function": function})
+        return replace(policy, description=about, observe=self._function)
 
     def start_from(self, policy: Policy) -> None:
         for name, array in self._agent.weights.items():
@@ -98,17 +158,5 @@ class PpoLearner:
 
     def _open(self) -> None:
         seed = training_seed(self._recipe.seed, self.steps)
-        self._patients = Patients(self._recipe, self._worlds, self._subjects_kg, seed)
+        self._patients = Patients(self._recipe, self._interface, self._worlds, seed)
         self._rng = np.random.default_rng([seed, 1])
-
-
-def _subjects_kg(recipe: PpoRecipe, worlds: Sequence[World]) -> Floats:
-    if recipe.observations.patient != "identity":
-        return np.empty(0)
-    weights_kg = np.unique(np.concatenate([world.cohort.profile.weight_kg for world in worlds]))
-    if len(weights_kg) > MOST_SUBJECTS:
-        raise InputError(
-            f"A policy can tell up to {MOST_SUBJECTS} subjects apart, not {len(weights_kg):,}. "
-            'Set observations.patient = "profile".'
-        )
-    return weights_kg

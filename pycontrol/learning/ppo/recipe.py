@@ -1,53 +1,25 @@
 """The keys of a PPO recipe."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
+from cosim.errors import suggest
+from cosim.files.keys import is_unset
 from cosim.files.settings import Settings
+from cosim.gym.averages import Averages, Rate
+from cosim.gym.draws import Listed
+from cosim.gym.features import FEATURES, ObservationFunction, probe, split_history
+from cosim.gym.interface import InterfaceSettings
+from cosim.gym.rewards import PumpReward, Weight
+from cosim.master.safety import Safety
 from pycontrol.learning.recipe import Recipe
 
 Width = Annotated[int, Field(ge=1, le=2048)]
 Share = Annotated[float, Field(ge=0, le=1)]
-Weight = Annotated[float, Field(ge=0, le=1e4)]
-Rate = Annotated[float, Field(gt=0, le=1)]
+Fraction = Annotated[float, Field(gt=0, le=1)]
 Spread = Annotated[float, Field(ge=0.01, le=10)]
-TimeConstants = Annotated[tuple[Annotated[float, Field(ge=1, le=1e5)], ...], Field(max_length=32)]
 MOST_SAMPLES = 2**22  # In one rollout.
-
-
-class Observations(Settings):
-    kind: Literal["averages", "paper"] = "averages"
-    glucose_min: TimeConstants = (5, 10, 20, 40, 80, 160, 320, 1280)
-    insulin_min: TimeConstants = (5, 10, 20, 40, 80, 160, 320, 1280)
-    # For each, it also sees the glucose of that long ago.
-    past_hours: int = Field(default=0, ge=0, le=48)
-    patient: Literal["none", "profile", "identity"] = "profile"
-    older_reading_share: Share = 0.0  # Each reading is first mixed with the one before it.
-
-
-class Actions(Settings):
-    """The rate is `base_u_h` plus up to `most` units. A unit is by default the basal rate."""
-
-    levels: int | None = Field(default=None, ge=2, le=256)  # Evenly spaced; by default continuous.
-    unit_u_h: float | None = Field(default=None, gt=0, le=100)
-    base_u_h: float = Field(default=0, ge=0, le=100)
-    most: float = Field(default=30, gt=0, le=1000)
-    # Only the base is given at or below this,
-    suspend_mg_dl: float = Field(default=70, ge=0, le=200)
-    # or at or below this while falling.
-    suspend_falling_mg_dl: float = Field(default=0, ge=0, le=200)
-
-
-class Reward(Settings):
-    kind: Literal["smooth", "paper"] = "smooth"
-    high_edge_mg_dl: float = Field(default=8, ge=0.1, le=100)  # The width of the step at 180 mg/dL.
-    low_mg_dl: float = Field(default=75, ge=40, le=150)  # Where the penalty for lows bends,
-    low_edge_mg_dl: float = Field(default=5, ge=0.1, le=100)  # and over what width.
-    low: Weight = 2.0  # Lost for each 10 mg/dL below the bend.
-    target_mg_dl: float = Field(default=120, ge=70, le=180)
-    distance: Weight = 0.2  # Lost for each 100 mg/dL from the target.
-    failure: Weight = 100.0
 
 
 class Network(Settings):
@@ -58,26 +30,33 @@ class Network(Settings):
 class Learning(Settings):
     """A pair holds the values at the start and at the end of training."""
 
-    slots: int = Field(default=512, ge=1, le=65_536)  # Patients that run at once.
-    horizon: int = Field(default=64, ge=1, le=4096)  # Steps of each between updates.
+    num_envs: int = Field(default=512, ge=1, le=65_536)  # Patients that run at once.
+    n_steps: int = Field(default=64, ge=1, le=4096)  # Steps of each between updates.
     twins: int = Field(default=8, ge=1, le=64)  # Slots that share a patient, meals and noise.
-    epochs: int = Field(default=1, ge=1, le=100)
-    minibatches: int = Field(default=16, ge=1)
+    n_epochs: int = Field(default=1, ge=1, le=100)
+    num_minibatches: int = Field(default=16, ge=1)
     optimiser: Literal["soap", "adam"] = "soap"
-    rate: tuple[Rate, Rate] = (4e-3, 5e-5)
-    spread: tuple[Spread, Spread] = (0.6, 0.15)  # The SD of continuous actions.
-    entropy: Weight = 0.01  # For discrete actions.
-    discount: float = Field(default=0.99, gt=0, lt=1)
+    learning_rate: tuple[Fraction, Fraction] = (4e-3, 5e-5)
+    action_std: tuple[Spread, Spread] = (0.6, 0.15)  # The SD of continuous actions.
+    ent_coef: Weight = 0.01  # For discrete actions.
+    gamma: float = Field(default=0.99, gt=0, lt=1)
     gae_lambda: Share = 0.97
-    clip: Rate = 0.2
+    clip_range: Fraction = 0.2
     critic_first: Share = 0.0  # The share of training in which the actor stays as it is.
+
+    @field_validator("learning_rate", "action_std", mode="before")
+    @classmethod
+    def _one_holds_throughout(cls, value: Any) -> Any:
+        return (value, value) if isinstance(value, int | float) else value
 
     @model_validator(mode="after")
     def _divides(self) -> Self:
-        if self.slots % (group := self.twins * self.minibatches):
-            raise ValueError(f"'slots' must be a multiple of twins × minibatches, which is {group}")
-        if self.slots * self.horizon > MOST_SAMPLES:
-            raise ValueError(f"slots × horizon must be at most {MOST_SAMPLES:,}. Lower one")
+        if self.num_envs % (group := self.twins * self.num_minibatches):
+            raise ValueError(
+                f"'num_envs' must be a multiple of twins × num_minibatches, which is {group}"
+            )
+        if self.num_envs * self.n_steps > MOST_SAMPLES:
+            raise ValueError(f"num_envs × n_steps must be at most {MOST_SAMPLES:,}. Lower one")
         return self
 
 
@@ -87,10 +66,13 @@ class PpoRecipe(Recipe):
     start_spread_min: int = Field(default=720, ge=0, le=720)
     profile_error: Share = 0.0  # SD of the logarithm of errors put into the therapy profiles.
     informed_critic: bool = True  # In training, the critic also sees true glucose and meals.
-    boluses: bool = True  # In use, what is above the basal rate is given as a bolus.
-    observations: Observations = Observations()
-    actions: Actions = Actions()
-    reward: Reward = Reward()
+    observations: Averages = Averages()
+    # Further observations by name, which are normalised, and a function as FILE.py:NAME.
+    more_observations: Annotated[tuple[str, ...], Listed] = Field(default=(), exclude_if=is_unset)
+    observe: str | None = Field(default=None, exclude_if=is_unset)
+    actions: Rate = Rate()
+    safety: Safety | None = Field(default=None, exclude_if=is_unset)
+    reward: PumpReward = PumpReward()
     network: Network = Network()
     critic: Network = Network(hidden=(32, 32))
     learning: Learning = Learning()
@@ -99,6 +81,27 @@ class PpoRecipe(Recipe):
     def _can_run(self) -> Self:
         if any(world.therapy == "pens" for world in self.worlds):
             raise ValueError("PPO sets a pump's rate. Take 'therapy' out of the worlds")
-        if self.learning.slots < self.learning.twins * len(self.worlds):
-            raise ValueError("'learning.slots' is too small for this many worlds. Raise it")
+        if self.learning.num_envs < self.learning.twins * len(self.worlds):
+            raise ValueError("'learning.num_envs' is too small for this many worlds. Raise it")
+        for name, _ in map(split_history, self.more_observations):
+            if name not in FEATURES:
+                raise ValueError(f"there is no observation '{name}'. {suggest(name, FEATURES)}")
         return self
+
+    def interface(
+        self, subjects_kg: Any, function: ObservationFunction | None
+    ) -> tuple[InterfaceSettings, tuple[str, ...]]:
+        """Return the environment's options that the policy also runs with, and its inputs."""
+        averages = self.observations.knowing(subjects_kg)
+        settings = InterfaceSettings(
+            observations=(averages, *self.more_observations, *filter(None, [function])),
+            actions=self.actions,
+            normalize=True,
+            guard=averages.kind == "averages",
+            safety=self.safety,
+        )
+        names = [*averages.names]
+        for name, steps in map(split_history, self.more_observations):
+            names += [f"{name}[{step}]" for step in range(-steps, 0)] or [name]
+        names += [f"own[{column}]" for column in range(probe(function).width if function else 0)]
+        return settings, tuple(names)

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from cosim.arrays import Singles
+from cosim.gym.decisions import Transitions
 from pycontrol.learning.sac.recipe import SacSettings
 from pycontrol.learning.torch_state import Part
 
@@ -49,19 +49,6 @@ def draw_actions(actor: Stack, observations: Tensor) -> tuple[Tensor, Tensor]:
     return actions, log_normal - torch.log(1 + 1e-6 - actions.square())
 
 
-Values = NDArray[np.float32]
-
-
-class Transitions(NamedTuple):
-    """A row each. Decisions come unevenly, so each has its own discount, which is 0 at an end."""
-
-    observations: Values
-    actions: Values
-    rewards: Values
-    discounts: Values
-    next_observations: Values
-
-
 class ReplayBuffer:
     """One table, so that a batch is one gather. Its memory is only touched as it fills."""
 
@@ -94,7 +81,7 @@ class Agent:
             Stack([n_observations + 1, *settings.hidden, 1], copies=2) for _ in range(2)
         )
         self._targets.requires_grad_(False).load_state_dict(self._critics.state_dict())
-        self._log_temperature = nn.Parameter(torch.tensor(math.log(settings.first_temperature)))
+        self._log_temperature = nn.Parameter(torch.tensor(math.log(settings.ent_coef_init)))
         self._actor_weights: list[Tensor] = list(self.actor.parameters())
         self._critic_weights: list[Tensor] = list(self._critics.parameters())
         self._target_weights: list[Tensor] = list(self._targets.parameters())
@@ -123,7 +110,7 @@ class Agent:
         }
 
     @torch.no_grad()
-    def explore(self, observations: Values) -> Values:
+    def explore(self, observations: Singles) -> Singles:
         return draw_actions(self.actor, torch.from_numpy(observations))[0].numpy()[:, 0]
 
     def learn(self, replay: ReplayBuffer, n_updates: int, share_done: float = 0.0) -> None:
@@ -132,9 +119,9 @@ class Agent:
         for group in self._actor_adam.param_groups + self._critic_adam.param_groups:
             group["lr"] = rate
         for _ in range(n_updates):
-            acted, *outcome = replay.sample(settings.batch)
+            acted, *outcome = replay.sample(settings.batch_size)
             self._update_critics(acted, *outcome)
-            if self._updates % settings.actor_every == 0:
+            if self._updates % settings.policy_delay == 0:
                 self._update_actor(acted[:, :-1])
             self._updates += 1
 
@@ -151,7 +138,7 @@ class Agent:
         )
         self._descend(loss, self._critic_weights, self._critic_adam)
         with torch.no_grad():
-            smoothing = self._settings.target_smoothing
+            smoothing = self._settings.tau
             torch._foreach_lerp_(self._target_weights, self._critic_weights, smoothing)
         self.figures["critic_loss"] = loss.detach()
 
@@ -166,6 +153,6 @@ class Agent:
     def _descend(self, loss: Tensor, weights: list[Tensor], adam: torch.optim.Adam) -> None:
         for weight, gradient in zip(weights, torch.autograd.grad(loss, weights), strict=True):
             weight.grad = gradient
-        if self._settings.gradient_clip:
-            nn.utils.clip_grad_norm_(weights, self._settings.gradient_clip, foreach=True)
+        if self._settings.max_grad_norm:
+            nn.utils.clip_grad_norm_(weights, self._settings.max_grad_norm, foreach=True)
         adam.step()

@@ -1,74 +1,28 @@
-"""Trains a bolus agent: half a day of experience, then the updates that it has earned.
+"""Trains a bolus agent: half a day of experience, then the updates that it has earned."""
 
-Patients reach their decisions at different steps. A transition runs from one decision to that
-patient's next, and holds the discounted reward of all the steps between.
-"""
-
-import math
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import closing
 from itertools import count
 
 import numpy as np
 
-from cosim.arrays import Mask, PerPatient
+from cosim.arrays import Singles
 from cosim.clock import DAY_MIN
 from cosim.errors import InputError
-from cosim.master.master import Master
+from cosim.gym.decisions import Decisions, Transitions
+from cosim.gym.injections import VIEWS
+from cosim.gym.rewards import InjectionReward
 from cosim.master.setup import World
-from cosim.outcomes.ranges import HIGH, LOW
 from pycontrol.controllers.mdi import PENS
+from pycontrol.learning.environments import open_env
 from pycontrol.learning.evaluation import training_seed
 from pycontrol.learning.policy import Arrays, Policy
-from pycontrol.learning.sac.agent import Agent, ReplayBuffer, Transitions, Values
-from pycontrol.learning.sac.controller import VIEWS, Therapy
+from pycontrol.learning.sac.agent import Agent, ReplayBuffer
+from pycontrol.learning.sac.controller import interface_of
 from pycontrol.learning.sac.recipe import SacRecipe
-from pycontrol.learning.sac.views import PERIOD_MIN
 from pycontrol.learning.torch_state import arrays_of, load_arrays
-from pycontrol.protocol import Profile
 
-_HOURS_PER_POINT = 4.0  # Keeps the critics' values near 1.
-
-
-class RangesReward:
-    """Minus the time out of range, with soft edges, lows weighted up and a slope beyond both.
-
-    Rewards may use true glucose, which the agent never sees.
-    """
-
-    def __init__(self, recipe: SacRecipe) -> None:
-        self._low_weight, self._injection_cost_h = recipe.low_weight, recipe.injection_cost_h
-
-    def per_hour(self, glucose_mg_dl: PerPatient) -> PerPatient:
-        above, below = glucose_mg_dl - HIGH, LOW - glucose_mg_dl
-        high = 0.5 + 0.5 * np.tanh((above + 3) / 14) + np.clip(above + 40, 0, 300) / 250
-        low = 0.5 + 0.5 * np.tanh((below + 4) / 8) + np.clip(below, 0, 30) / 30
-        return -(high + self._low_weight * low) / _HOURS_PER_POINT
-
-    def per_decision(self, is_meal: Mask, injected: Mask) -> PerPatient:
-        return np.where(injected & ~is_meal, -self._injection_cost_h / _HOURS_PER_POINT, 0.0)
-
-
-class PaperReward:
-    """The two terms of Jaloli and Cescon (2023), which they pay every 15 minutes."""
-
-    def __init__(self, recipe: SacRecipe) -> None: ...
-
-    def per_hour(self, glucose_mg_dl: PerPatient) -> PerPatient:
-        error = np.abs(glucose_mg_dl - 125)
-        in_range = (glucose_mg_dl >= LOW) & (glucose_mg_dl <= HIGH)
-        return np.where(in_range, 0.1 * np.exp(-error / 100), -0.01 * error) * (60 / PERIOD_MIN)
-
-    def per_decision(self, is_meal: Mask, injected: Mask) -> PerPatient:
-        return np.where(is_meal & injected, 10.0, -2.0 * (is_meal != injected))
-
-
-REWARDS: dict[str, type[RangesReward | PaperReward]] = {
-    "ranges": RangesReward,
-    "paper": PaperReward,
-}
-
-
-Act = Callable[[Values], Values]
+Act = Callable[[Singles], Singles]
 
 # How wrong each setting is in training, as a share of the recipe's `profile_error`.
 _ERROR_SHARES = {"carb_ratio_g_u": 1.0, "correction_mg_dl_u": 0.7, "basal_u_h": 0.5}
@@ -79,58 +33,31 @@ def experience(
     recipe: SacRecipe, worlds: Sequence[World], seed: int, act: Act
 ) -> Generator[Transitions, None, None]:
     """Yield half a day of transitions at a time, for ever. The worlds take turns."""
-    rng = np.random.default_rng(seed)
-    log_sds = {name: recipe.profile_error * share for name, share in _ERROR_SHARES.items()}
-    for episode in count(int(rng.integers(len(worlds)))):
+    errors = {name: recipe.profile_error * share for name, share in _ERROR_SHARES.items()}
+    reward = InjectionReward(
+        kind=recipe.reward,
+        low_weight=recipe.low_weight,
+        injection_cost_h=recipe.injection_cost_h,
+        failure_h=recipe.horizon_h,  # So a failed patient stays at the limit for ever.
+    )
+    options = {"reward": reward, "draw": {"patient": True, "profile_error": errors}}
+    for episode in count(seed):
         world = worlds[episode % len(worlds)]
-        patients = rng.integers(len(world.cohort), size=recipe.patients)
-        with Master(world, patients, np.arange(recipe.patients)) as master:
-            profile = master.profile.with_errors(log_sds, rng, clip_sd=2.5)
-            yield from _episode(recipe, master, profile, seed + episode, act)
+        env = open_env(world, recipe.num_envs, **dict(interface_of(recipe)), **options)
+        with closing(Decisions(env, recipe.horizon_h)) as decisions:
+            yield from _episode(decisions, episode, world.step_min, act)
 
 
-def _episode(
-    recipe: SacRecipe, master: Master, profile: Profile, seed: int, act: Act
-) -> Iterator[Transitions]:
-    step_min, slots = master.world.step_min, len(profile)
-    therapy, reward = Therapy(recipe, profile, step_min), REWARDS[recipe.reward](recipe)
-    step_h, fading = step_min / 60, math.exp(-step_min / 60 / recipe.horizon_h)
-    # Each patient's open transition. A discount of 0 means that there is none.
-    seen = np.zeros((slots, len(therapy.view.names)), dtype=np.float32)
-    actions, rewards, discounts = np.zeros((3, slots))
-    closed: list[tuple[np.ndarray, ...]] = []
-
-    observation, plasma_mg_dl = master.reset(seed), master.engine.glucose_mg_dl[0]
-    for step in range(1, master.world.n_steps + 1):
-        rows, features = therapy.observe(observation)
-        if len(rows):
-            is_alive = master.active[rows]
-            rows, features = rows[is_alive], features[is_alive]
-            is_open = discounts[rows] > 0
-            old = rows[is_open]
-            closed.append(
-                (seen[old], actions[old], rewards[old], discounts[old], features[is_open])
-            )
-            seen[rows], actions[rows], discounts[rows] = features, act(features), 1.0
-
-        observation = master.step(therapy.dose(rows, actions[rows]))
-        if len(rows):
-            injected = observation.delivered_bolus_u[rows] > 0
-            rewards[rows] = reward.per_decision(therapy.view.is_meal(rows), injected)
-        per_hour = reward.per_hour(plasma_mg_dl)
-        rewards += discounts * per_hour * step_h
-        discounts *= fading
-        if master.failed.any() and len(lost := np.flatnonzero(discounts * master.failed)):
-            # A failed patient stays at the limit for ever, so failing never pays.
-            final = rewards[lost] + discounts[lost] * per_hour[lost] * recipe.horizon_h
-            discounts[lost] = 0.0
-            closed.append((seen[lost], actions[lost], final, discounts[lost], seen[lost]))
-
-        is_over = step == master.world.n_steps or not master.active.any()
-        if closed and (is_over or step * step_min % _STRETCH_MIN < step_min):
-            parts = zip(*closed, strict=True)
-            yield Transitions(*(np.concatenate(part, dtype=np.float32) for part in parts))
-            closed.clear()
+def _episode(env: Decisions, seed: int, step_min: int, act: Act) -> Iterator[Transitions]:
+    observations, info = env.reset(seed=seed)
+    actions = np.zeros((env.num_envs, 1))
+    for minute in count(step_min, step_min):
+        if len(rows := np.flatnonzero(info["decides"])):
+            actions[rows, 0] = act(observations[rows])
+        observations, _, terminated, truncated, info = env.step(actions)
+        is_over = (terminated | truncated).all()
+        if (is_over or minute % _STRETCH_MIN < step_min) and (transitions := env.take()):
+            yield transitions
         if is_over:
             return
 
@@ -148,9 +75,9 @@ class SacLearner:
         self.steps = 0
         self._recipe, self._worlds, self._view = recipe, worlds, VIEWS[recipe.view]
         self._agent = Agent(recipe, len(self._view.names))
-        self._replay = ReplayBuffer(min(recipe.replay, recipe.steps), len(self._view.names))
+        self._replay = ReplayBuffer(min(recipe.buffer_size, recipe.steps), len(self._view.names))
         # A short training must not end before its first update.
-        self._warm_up, self._updates_owed = min(recipe.warm_up, recipe.steps // 2), 0.0
+        self._warm_up, self._updates_owed = min(recipe.learning_starts, recipe.steps // 2), 0.0
         self._begin_episodes()
 
     def advance(self) -> Mapping[str, float]:

@@ -25,30 +25,30 @@ class SacSettings(Settings):
     hidden: tuple[Annotated[int, Field(ge=1, le=4096)], ...] = Field(
         (64, 64), min_length=1, max_length=8
     )
-    batch: int = Field(512, ge=1, le=65_536)
+    batch_size: int = Field(512, ge=1, le=65_536)
     learning_rate: Share = 2e-3
     final_rate_share: Share = 1.0  # The rate falls evenly to this share of itself.
     actor_l2: Weight = 0.0
     critic_l2: Weight = 0.0
-    gradient_clip: Positive | None = None
+    max_grad_norm: Positive | None = None
     squared_up_to: Positive = 1e6  # A critic's larger errors count linearly (Huber's loss).
-    target_smoothing: Share = 0.02
-    actor_every: int = Field(1, ge=1, le=100)  # Critic updates for each of the actor's.
-    first_temperature: Positive = 0.05
+    tau: Share = 0.02
+    policy_delay: int = Field(1, ge=1, le=100)  # Critic updates for each of the actor's.
+    ent_coef_init: Positive = 0.05
     target_entropy: float = Field(-1.0, ge=-20, lt=0.69)  # Even on (-1, 1) is the most, ln 2.
 
 
 class SacRecipe(Recipe, SacSettings):
-    view: Literal["meals", "paper"] = "meals"  # When the agent decides, and what it sees.
-    reward: Literal["ranges", "paper"] = "ranges"
+    view: Literal["meals", "jaloli-cescon"] = "meals"  # When the agent decides, and what it sees.
+    reward: Literal["ranges", "jaloli-cescon"] = "ranges"
     ilc: PapersInjection = PapersInjection()
     horizon_h: Positive = 12.0  # A reward this far ahead counts 1/e.
     low_weight: Weight = 4.0  # In "ranges", the cost of an hour low against an hour high.
     injection_cost_h: Weight = 0.05  # And of an injection between meals, in hours high.
     profile_error: float = Field(0.0, ge=0, le=2)  # SD of the log of each setting in training.
-    patients: int = Field(512, ge=1, le=65_536)  # In each episode.
-    replay: int = Field(1_000_000, ge=1, le=100_000_000)
-    warm_up: int = Field(5000, ge=1)  # Decisions before the first update.
+    num_envs: int = Field(512, ge=1, le=65_536)  # In each episode.
+    buffer_size: int = Field(1_000_000, ge=1, le=100_000_000)
+    learning_starts: int = Field(5000, ge=1)  # Decisions before the first update.
     decisions_per_update: Positive = 50.0
 
     @field_validator("worlds")

@@ -119,13 +119,3 @@ def test_a_cohort_prints_one_line_and_becomes_a_frame():
     frame = cohort.to_frame()
     assert frame.loc["adult#001", ["weight_kg", "weight"]].tolist() == [102.32] * 2
     assert tuple(frame.index) == cohort.names
-
-
-def test_errors_in_a_profile_have_the_stated_spread():
-    true = load_cohort(load_model("uva-padova")).profile.take(np.zeros(8000, int))
-    wrong = true.with_errors({"basal_u_h": 0.2}, np.random.default_rng(0), clip_sd=3, shared_by=2)
-    errors = np.log(wrong.basal_u_h / true.basal_u_h)
-    assert errors.std() == pytest.approx(0.2, rel=0.05)
-    assert np.abs(errors).max() == pytest.approx(0.6)
-    assert (errors[::2] == errors[1::2]).all()
-    assert (wrong.weight_kg == true.weight_kg).all()

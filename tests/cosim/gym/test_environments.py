@@ -11,13 +11,15 @@ from gymnasium.wrappers.vector import RecordEpisodeStatistics
 from numpy.testing import assert_allclose, assert_array_equal
 
 from cosim.errors import InputError
+from cosim.gym.features import FEATURES
+from cosim.gym.rewards import Scale
 from cosim.gym.single import GlucoseEnv
-from cosim.gym.task import FEATURES, REWARDS
 from cosim.master.signals import Dose
 from tests.cosim.loop import signals
 from tests.cosim.master.test_snapshots import COPIERS
 
 ID = "cosim:Glucose-v0"
+REWARDS = {kind: Scale(kind=kind) for kind in ("risk", "in-range", "magni")}
 
 
 def episode(env, seed=None, rate_u_h=1.0):
@@ -219,7 +221,7 @@ def test_without_a_seed_each_environment_draws_its_patient():
 def test_stable_baselines_vectors_spread_over_the_cohort():
     from stable_baselines3.common.env_util import make_vec_env
 
-    envs = make_vec_env(ID, 10, env_kwargs={"cohort": "adults"})
+    envs = make_vec_env(ID, 10, env_kwargs={"cohort": "adults"}, seed=1234)
     envs.reset()
     assert sorted(envs.get_attr("patient_name")) == ADULTS
 
@@ -229,6 +231,12 @@ def test_rotation_covers_the_cohort_with_a_seed_for_each_episode_or_with_one():
     for seeds in (range(10), [0] + [None] * 9):
         assert [env.reset(seed=seed) and env.patient_name for seed in seeds] == ADULTS
     assert_array_equal(episode(env, 13), episode(env, 13))
+
+
+@pytest.mark.parametrize("stride", [100, 1000, 10_000])
+def test_round_seeds_meet_every_patient(stride):
+    env = GlucoseEnv(cohort="adults")
+    assert sorted(env.reset(seed=stride * k) and env.patient_name for k in range(10)) == ADULTS
 
 
 def test_a_patient_who_was_chosen_by_name_stays():

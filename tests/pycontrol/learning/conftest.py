@@ -13,7 +13,7 @@ def tiny_recipe():
             "steps": 2048,
             "worlds": [{"cohort": "adult#001,adult#002", "days": 0.25}],
             "network": {"hidden": [8]},
-            "learning": {"slots": 16, "horizon": 16, "twins": 2, "minibatches": 2},
+            "learning": {"num_envs": 16, "n_steps": 16, "twins": 2, "num_minibatches": 2},
             "evaluation": {"runs": 2, "times": 2},
         }
         return load_recipe(recipe, changes)

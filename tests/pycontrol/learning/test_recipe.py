@@ -28,6 +28,12 @@ def test_the_first_format_still_opens_and_changes_only_what_it_names(pytestconfi
     assert recipe.evaluation.worlds is None  # Those of the base are other patients.
 
 
+def test_both_formats_of_one_recipe_mean_the_same(pytestconfig):
+    first, second = (pytestconfig.rootpath / SAMPLE.replace("v1", v) for v in ("v1", "v2"))
+    assert load_recipe(first).as_data() == load_recipe(second).as_data()
+    assert load_recipe(first).learning.num_envs == 16
+
+
 def test_files_are_found_beside_the_recipe(tmp_path):
     (tmp_path / "mine.csv").touch()
     (tmp_path / "r.toml").write_text(
@@ -51,12 +57,13 @@ def test_a_cohort_leaves_one_world_for_training_and_evaluation():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("version = 2\nnovelty = 1", "version 2.*Upgrade"),
+        ("version = 3\nnovelty = 1", "version 3.*Upgrade"),
         ("steps = 5", "'algorithm' is missing"),
         ('algorithm = "poo"', "Did you mean 'ppo'"),
         ('base = "ppo-generl"', "Did you mean 'ppo-general'"),
-        ('base = "ppo-t1d"\n[learning]\nslot = 8', "Did you mean 'slots'"),
-        ('base = "ppo-t1d"\n[learning]\nslots = 100', "multiple of twins"),
+        ('base = "ppo-t1d"\n[learning]\nnum_env = 8', "Did you mean 'num_envs'"),
+        ('base = "ppo-t1d"\n[learning]\nslots = 8\nnum_envs = 8', "old name"),
+        ('base = "ppo-t1d"\n[learning]\nnum_envs = 100', "multiple of twins"),
         ('base = "ppo-t1d"\n[[worlds]]\ntherapy = "pens"', "pump"),
     ],
 )

@@ -41,13 +41,13 @@ def share_right(memory, levels, delay, optimiser="soap"):
     torch.manual_seed(0)
     network, rounds = Network(hidden=(8, 8), memory=memory), 60
     learning = Learning(
-        slots=256,
-        horizon=delay + 1,
+        num_envs=256,
+        n_steps=delay + 1,
         twins=1,
-        minibatches=2,
-        epochs=2,
-        discount=0.8,
-        rate=(0.01, 0.005),
+        num_minibatches=2,
+        n_epochs=2,
+        gamma=0.8,
+        learning_rate=(0.01, 0.005),
         optimiser=optimiser,
     )
     agent, task = Agent(network, network, learning, Shape(2, 2, levels)), Recall(256, delay, levels)
@@ -64,7 +64,7 @@ def test_a_recurrent_agent_solves_a_task_that_needs_memory(levels, optimiser):
 
 def test_an_update_replays_the_memory_that_an_earlier_rollout_left():
     network = Network(hidden=(8,), memory=8)
-    learning = Learning(slots=16, horizon=2, twins=1, minibatches=1, critic_first=1)
+    learning = Learning(num_envs=16, n_steps=2, twins=1, num_minibatches=1, critic_first=1)
     agent, task = Agent(network, network, learning, Shape(2, 2, None)), Recall(16, 5, None)
     for weight in agent.actor.parameters():
         torch.nn.init.normal_(weight)

@@ -7,12 +7,13 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from cosim.errors import InputError
+from cosim.gym.averages import Averaging
+from cosim.gym.rewards import paper_reward
+from cosim.gym.true_state import WIDTH
 from pycontrol.learning.policy import load_policy
-from pycontrol.learning.ppo.episodes import TRUTHS, Episodes, paper_reward
-from pycontrol.learning.ppo.features import Features, feature_names, rate_u_h
+from pycontrol.learning.ppo.learner import Rollouts
 from pycontrol.learning.recipe import load_recipe
 
-NOBODY = np.empty(0)
 READINGS = st.lists(st.floats(10, 1000) | st.just(np.nan), min_size=1, max_size=60)
 
 
@@ -75,20 +76,20 @@ def test_a_subject_specific_policy_refuses_a_stranger(make_profile):
 
 def test_the_papers_state_gate_and_rates(make_profile, make_observation):
     recipe = load_recipe("ppo-paper-t1d")
-    features = Features(recipe.observations, recipe.actions, make_profile(3), 15, NOBODY)
+    features = Averaging(recipe.observations, recipe.actions, make_profile(3), 15)
     readings = np.array([[130, 110, 80], [140, 105, 85], [150, 100, 90]], dtype=float)
     state = features.observe(make_observation(readings[-1])._replace(readings_mg_dl=readings))
     assert_allclose(state[0], [2, 0, 40 / 50, 1])
     assert_array_equal(state[:, 3], [1, 0, 1])
-    mu_min = rate_u_h(recipe.actions, np.array([15, 15, 1]), features) / 0.06
+    mu_min = features.rate_u_h(np.array([15, 15, 1])) / 0.06
     assert_allclose(mu_min, [172.3, 22.3, 32.3])
     assert_allclose(paper_reward(readings - 20, np.array([2, -1, 1])), [1, -0.5, 0.5 - 10])
 
 
 def test_the_past_is_looked_up_by_the_hour(make_profile, make_observation):
     recipe = load_recipe("ppo-general", {"observations": {"past_hours": 2}})
-    features = Features(recipe.observations, recipe.actions, make_profile(), 5, NOBODY)
-    first = feature_names(recipe.observations, NOBODY).index("glucose_1_h_ago")
+    features = Averaging(recipe.observations, recipe.actions, make_profile(), 5)
+    first = recipe.observations.names.index("glucose_1_h_ago")
     for step in range(70):
         values = features.observe(make_observation(100 + step, 5 * step))
     assert_allclose(140 * np.exp(values[0, first : first + 2] / 2), [157, 145], rtol=1e-5)
@@ -98,11 +99,11 @@ def test_twins_share_their_day_and_other_slots_do_not(tiny_recipe):
     recipe = tiny_recipe(profile_error=0.2)
     world = recipe.worlds[0].resolve()
     world = replace(world, cohort=world.cohort.take(np.array([0])))
-    episodes = Episodes(recipe, world, 8, NOBODY, seed=3)
-    inputs = np.zeros((8, len(feature_names(recipe.observations, NOBODY)) + TRUTHS), np.float32)
+    episodes = Rollouts(recipe, recipe.interface((), None)[0], world, 8, seed=3)
+    inputs = np.zeros((8, len(recipe.observations.names) + WIDTH), np.float32)
     for _ in range(12):
         episodes.begin(inputs)
-        for _ in range(recipe.learning.horizon):
+        for _ in range(recipe.learning.n_steps):
             episodes.step(np.zeros(8), inputs)
         assert_array_equal(inputs[::2], inputs[1::2])
         assert len(np.unique(inputs, axis=0)) == 4

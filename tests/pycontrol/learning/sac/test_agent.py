@@ -4,7 +4,8 @@ import torch
 from numpy.testing import assert_allclose
 from torch.distributions import Normal, TanhTransform, TransformedDistribution
 
-from pycontrol.learning.sac.agent import Agent, ReplayBuffer, Stack, Transitions, draw_actions
+from cosim.gym.decisions import Transitions
+from pycontrol.learning.sac.agent import Agent, ReplayBuffer, Stack, draw_actions
 from pycontrol.learning.sac.recipe import SacSettings
 
 
@@ -16,7 +17,7 @@ def _seeded():
 
 def test_sac_learns_to_copy_its_observation_for_a_reward_that_comes_a_step_later():
     # The first step shows a cue and pays nothing. The second shows how far off the action was.
-    settings = SacSettings(hidden=(32, 32), batch=128, learning_rate=5e-3, target_smoothing=0.1)
+    settings = SacSettings(hidden=(32, 32), batch_size=128, learning_rate=5e-3, tau=0.1)
     agent, replay, rng = Agent(settings, 2), ReplayBuffer(10_000, 2), np.random.default_rng(0)
     zeros = np.zeros(100, dtype=np.float32)
     for _ in range(25):

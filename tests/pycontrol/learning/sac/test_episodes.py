@@ -5,14 +5,15 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from cosim.gym.decisions import Transitions
+from cosim.gym.rewards import InjectionReward
 from pycontrol.learning.recipe import load_recipe
-from pycontrol.learning.sac.agent import Transitions
-from pycontrol.learning.sac.learner import PaperReward, RangesReward, experience
+from pycontrol.learning.sac.learner import experience
 
 
 def collect(name, act, half_days, **changes):
     world = {"cohort": "mdi-adults", "scenario": "mdi-a"}
-    recipe = load_recipe(name, {"patients": 1, "profile_error": 0, **changes}, world)
+    recipe = load_recipe(name, {"num_envs": 1, "profile_error": 0, **changes}, world)
     with closing(experience(recipe, [recipe.worlds[0].resolve()], 0, act)) as stream:
         parts = zip(*islice(stream, half_days), strict=True)
     return Transitions(*map(np.concatenate, parts))
@@ -35,7 +36,7 @@ def test_an_overdose_ends_the_episode_and_is_paid_as_a_low_that_never_ends():
 
 
 def test_the_papers_reward_is_as_published():
-    reward = PaperReward(load_recipe("sac-ilc-paper"))
+    reward = InjectionReward(kind="jaloli-cescon")
     meal, dose = np.array([[1, 0, 1, 0], [1, 0, 0, 1]], dtype=bool)
     assert list(reward.per_decision(meal, dose)) == [10, 0, -2, -2]
     per_period = reward.per_hour(np.array([125.0, 180, 225, 60])) / 4
@@ -43,7 +44,7 @@ def test_the_papers_reward_is_as_published():
 
 
 def test_our_reward_falls_on_both_sides_of_the_range_and_faster_below():
-    per_hour = RangesReward(load_recipe("sac-ilc")).per_hour
+    per_hour = InjectionReward(low_weight=3).per_hour
     assert (np.diff(per_hour(np.arange(40.0, 100))) > 0).all()
     assert (np.diff(per_hour(np.arange(130.0, 400))) < 0).all()
     assert per_hour(np.array([55.0])) < 2 * per_hour(np.array([250.0]))

@@ -23,9 +23,9 @@ SHIPPED = ("sac-ilc", "sac-ilc-paper")
 TINY = {
     "base": "sac-ilc",
     "steps": 300,
-    "warm_up": 20,
-    "patients": 8,
-    "batch": 16,
+    "learning_starts": 20,
+    "num_envs": 8,
+    "batch_size": 16,
     "decisions_per_update": 5,
     "worlds": [{"cohort": "mdi-adults", "scenario": "mdi-b", "therapy": "pens", "days": 2}],
     "evaluation": {"times": 2, "runs": 2, "scoring": {"from_day": 0}},
@@ -144,5 +144,5 @@ def test_training_resumes_and_writes_a_policy_that_runs_by_path(tmp_path, monkey
 
 
 def test_training_that_is_shorter_than_its_warm_up_still_learns(tmp_path):
-    policy = train(TINY | {"warm_up": 5000}, tmp_path / "short.safetensors").policy
+    policy = train(TINY | {"learning_starts": 5000}, tmp_path / "short.safetensors").policy
     assert policy.weights["actor.bias0"].any()  # Biases start at 0.

@@ -1,23 +1,28 @@
-"""When a bolus agent decides, what it sees, and what its action means."""
+"""Injections: when a bolus agent decides, what it sees, and what its action means."""
 
 import math
-from typing import Any
+from collections.abc import Callable
+from copy import deepcopy
+from typing import Any, Protocol, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from cosim.arrays import Integers, Mask, PerPatient
+from cosim.arrays import Integers, Mask, PerPatient, Singles
 from cosim.clock import DAY_MIN
+from cosim.cohorts.cohort import Profile
+from cosim.errors import InputError
 from cosim.kernels.compiling import compiled
-from pycontrol.protocol import Observation, Profile
+from cosim.master.signals import Dose, Observation
+from cosim.snapshots import Stateful
 
+RELATIVE_BOLUS = "relative_bolus"
 PERIOD_MIN = 15
 N_PERIODS = 12
 LARGEST_BOLUS = 0.25  # Of the daily dose. The paper gives no range.
 _CGM, _CARBS, _BOLUS = range(3)
 
 
-class PaperView:
+class PaperView(Stateful):
     """The view of Jaloli and Cescon (2023): every 15 minutes, the last 3 hours of everything."""
 
     names = tuple(
@@ -25,34 +30,35 @@ class PaperView:
         for signal in ("cgm", "carbs", "bolus")
         for back in range(N_PERIODS)
     )
+    bounds = np.tile((-np.inf, np.inf), (len(names), 1))
     actions = {"any": f"bolus = max(a, 0) x {LARGEST_BOLUS:g} x daily dose"}
 
     def __init__(self, profile: Profile, step_min: int) -> None:
         self._largest_u = LARGEST_BOLUS * profile.daily_dose_u
-        self._history = np.zeros((len(profile), 3, N_PERIODS), dtype=np.float32)
+        self._history = np.zeros((3, N_PERIODS, len(profile)), dtype=np.float32)
         self._now = np.zeros((3, len(profile)))
-        self._step_min, self._wait_min = step_min, 0
+        self._step_min, self._wait_min = step_min, np.zeros(len(profile))
 
     def observe(
         self, observation: Observation, long_acting_u: PerPatient
-    ) -> tuple[Integers, NDArray[np.float32]]:
+    ) -> tuple[Integers, Singles]:
         now, history, reading = self._now, self._history, observation.cgm_mg_dl
         np.copyto(now[_CGM], (reading - 125) / 50, where=~np.isnan(reading))
         now[_CARBS] += observation.announced_carbs_g / 50
         now[_BOLUS] += observation.delivered_bolus_u / self._largest_u
         is_due = self._wait_min <= 0
         self._wait_min += PERIOD_MIN * is_due - self._step_min
-        if is_due:
-            history[:, :, 1:], history[:, :, 0] = history[:, :, :-1], now.T
-            now[_CARBS:] = 0
-        rows = np.arange(len(history) * is_due)
-        return rows, history[rows].reshape(len(rows), len(self.names))
+        if len(rows := np.flatnonzero(is_due)):
+            due = slice(None) if len(rows) == len(is_due) else rows
+            history[:, 1:, due], history[:, 0, due] = history[:, :-1, due], now[:, due]
+            now[_CARBS:, due] = 0
+        return rows, history.reshape(len(self.names), -1).take(rows, axis=1).T
 
     def bolus_u(self, rows: Integers, actions: PerPatient) -> PerPatient:
         return np.maximum(actions, 0.0) * self._largest_u[rows]
 
     def is_meal(self, rows: Integers) -> Mask:
-        return self._history[rows, _CARBS, 0] > 0
+        return self._history[_CARBS, 0, rows] > 0
 
 
 FIRST_USUAL_MEAL_G_KG = 0.85  # Amounts are counted in usual meals, and in boluses for one.
@@ -97,7 +103,7 @@ _MEMORY = np.dtype(
 )
 
 
-class MealView:
+class MealView(Stateful):
     """The view of `sac-ilc`: it decides at meals and on highs, knowing how earlier meals went.
 
     Doses are relative to the patient's habit: the boluses of the last day or so, as a multiple of
@@ -107,6 +113,7 @@ class MealView:
     """
 
     names = NAMES
+    bounds = np.tile((-5.0, 5.0), (len(names), 1))
     actions = {
         "meal": "bolus = (carbs + a x min(carbs, usual meal)) x habit / carb ratio",
         "between meals": f"bolus = max(a, 0) x {LARGEST_CORRECTION} usual meals x habit / ratio",
@@ -114,6 +121,7 @@ class MealView:
 
     def __init__(self, profile: Profile, step_min: int) -> None:
         self._step_min, self._profile = step_min, profile
+        self._minute = np.zeros(len(profile), dtype=np.int64)
         self._memory = memory = np.zeros(len(profile), dtype=_MEMORY)
         memory["ratio_g_u"], memory["weight"] = profile.carb_ratio_g_u, profile.weight_kg
         memory["fall_mg_dl_u"] = profile.correction_mg_dl_u
@@ -129,8 +137,8 @@ class MealView:
 
     def observe(
         self, observation: Observation, long_acting_u: PerPatient
-    ) -> tuple[Integers, NDArray[np.float32]]:
-        self._minute = observation.minute
+    ) -> tuple[Integers, Singles]:
+        self._minute[:] = observation.minute
         if self._profile.is_scheduled:
             self._memory["ratio_g_u"] = self._profile.carb_ratio_g_u
             self._memory["fall_mg_dl_u"] = self._profile.correction_mg_dl_u
@@ -150,6 +158,71 @@ class MealView:
 
     def is_meal(self, rows: Integers) -> Mask:
         return self._memory["carbs_g"][rows] > 0
+
+
+VIEWS: dict[str, type[MealView | PaperView]] = {"meals": MealView, "jaloli-cescon": PaperView}
+
+
+class LongActing(Protocol):
+    """Doses long-acting insulin beside a bolus agent."""
+
+    dose_u: PerPatient  # The present daily dose.
+
+    def step(self, observation: Observation) -> PerPatient | float:
+        """Return what is due now."""
+
+
+class Injections(Stateful):
+    """`values` holds the features of each patient's latest decision, and `decides` who has one.
+
+    By default the profile's basal insulin is injected daily, from the start of the run.
+    """
+
+    def __init__(
+        self,
+        view: str,
+        profile: Profile,
+        step_min: int,
+        long_acting: Callable[[Profile, int], LongActing] | None,
+    ) -> None:
+        self.view, self._step_min = VIEWS[view](profile, step_min), step_min
+        self._long_acting = long_acting and long_acting(profile, step_min)
+        self.daily_u, self._due_u = 24 * profile.basal_u_h, np.zeros(len(profile))
+        self.values = np.zeros((len(profile), len(self.view.names)), np.float32)
+        self.decides = np.zeros(len(profile), dtype=bool)
+
+    def advance(self, screened: Observation, seen: Observation) -> None:
+        if self._long_acting:
+            self._due_u[:] = self._long_acting.step(seen)
+            self.daily_u[:] = self._long_acting.dose_u
+        else:
+            self._due_u[:] = self.daily_u * (seen.minute % DAY_MIN < self._step_min)
+        rows, features = self.view.observe(screened, self.daily_u)
+        self.decides[:] = False
+        self.decides[rows], self.values[rows] = True, features
+
+    def dose(self, actions: PerPatient) -> Dose:
+        bolus_u = np.zeros(len(actions))
+        if len(rows := np.flatnonzero(self.decides)):
+            chosen = np.minimum(np.maximum(actions[rows], -1.0), 1.0, dtype=float)
+            bolus_u[rows] = self.view.bolus_u(rows, chosen)
+        return Dose(bolus_u=bolus_u, long_acting_u=self._due_u.copy())
+
+    def take_over(self, rows: Integers, fresh: Self) -> None:
+        if self._long_acting:
+            raise InputError(
+                "With 'long_acting', all episodes must start together. Pass "
+                'autoreset_mode="Disabled" and wait_for_reset=True, and reset without a mask.'
+            )
+        self.view.take_over(rows, fresh.view)
+        for name in ("daily_u", "_due_u", "values", "decides"):
+            getattr(self, name)[rows] = getattr(fresh, name)
+
+    def snapshot(self) -> Any:
+        return super().snapshot() | {"_long_acting": deepcopy(self._long_acting)}
+
+    def restore(self, snapshot: Any) -> None:
+        super().restore(snapshot | {"_long_acting": deepcopy(snapshot["_long_acting"])})
 
 
 @compiled
@@ -176,7 +249,7 @@ def _observe(
     long_acting_u: PerPatient,
     minute: Integers,
     minute_of_day: Integers,
-) -> tuple[Integers, NDArray[np.float32]]:
+) -> tuple[Integers, Singles]:
     rows, count = np.empty(len(memory), dtype=np.int64), 0
     for row in range(len(memory)):
         own, now = memory[row], minute[row]

@@ -1,22 +1,25 @@
-"""What the actor sees, and the pump rate that its choice means. Training and inference share it."""
+"""The observations and the action of the PPO agents: averages of the past, and a relative rate."""
 
 import math
-from typing import Any, TypeAlias
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 
-from cosim.arrays import Floats, Integers, Mask, PerPatient
+from cosim.arrays import Floats, Integers, Mask, PerPatient, Singles
+from cosim.cohorts.cohort import Profile
 from cosim.errors import InputError
+from cosim.files.keys import is_unset
+from cosim.files.settings import Settings
 from cosim.kernels.compiling import compiled
 from cosim.kernels.vector_math import clip, log
 from cosim.master.readings import suspends
-from cosim.master.signals import BEFORE_ANY_READING_MG_DL
-from pycontrol.learning.ppo.recipe import Actions, Observations
-from pycontrol.protocol import Observation, Profile
+from cosim.master.signals import BEFORE_ANY_READING_MG_DL, Observation
+from cosim.snapshots import Stateful
 
-Singles: TypeAlias = NDArray[np.float32]
-
+TimeConstants = Annotated[tuple[Annotated[float, Field(ge=1, le=1e5)], ...], Field(max_length=32)]
+MOST_SUBJECTS = 256
 READING_MIN = 5  # A faster sensor's readings are thinned to this interval.
 _LIMIT = 8.0  # Inputs are of order 1. A wild one must not drive the network far from its training.
 _PAPER = ("slope", "mean_reading", "reading_minus_110", "gate")
@@ -29,37 +32,89 @@ READING, SLOPE, AGE_MIN, _MEAN, _RAW, _MINUTE, _AVERAGES = range(7)
 BLIND_MIN = 15.0  # With no reading for longer than this, the basal rate is given.
 
 
-def feature_names(settings: Observations, subjects_kg: Floats) -> tuple[str, ...]:
-    if settings.kind == "paper":
-        return _PAPER
-    patient = {
-        "none": (),
-        "profile": _PROFILE,
-        "identity": tuple(f"subject_of_{weight:g}_kg" for weight in subjects_kg),
-    }
-    return (
-        *("reading", "log_reading", "minutes_without_reading"),
-        *(f"glucose_change_{minutes:g}_min" for minutes in settings.glucose_min),
-        *(f"insulin_{minutes:g}_min" for minutes in settings.insulin_min),
-        *(f"glucose_{hour + 1}_h_ago" for hour in range(settings.past_hours)),
-        *patient[settings.patient],
-    )
+class Averages(Settings):
+    kind: Literal["averages", "lopez-palau"] = "averages"
+    glucose_min: TimeConstants = (5, 10, 20, 40, 80, 160, 320, 1280)
+    insulin_min: TimeConstants = (5, 10, 20, 40, 80, 160, 320, 1280)
+    carbs_min: TimeConstants = Field(default=(), exclude_if=is_unset)  # Of announced meals.
+    # For each, it also sees the glucose of that long ago.
+    past_hours: int = Field(default=0, ge=0, le=48)
+    patient: Literal["none", "profile", "identity"] = "profile"
+    older_reading_share: float = Field(default=0, ge=0, le=1)  # Mixed into each reading.
+    # Whom "identity" tells apart.
+    subjects_kg: tuple[float, ...] = Field((), max_length=MOST_SUBJECTS, exclude_if=is_unset)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        if self.kind != "averages":
+            return _PAPER
+        patient = {
+            "none": (),
+            "profile": _PROFILE,
+            "identity": tuple(f"subject_of_{weight:g}_kg" for weight in self.subjects_kg),
+        }
+        return (
+            *("reading", "log_reading", "minutes_without_reading"),
+            *(f"glucose_change_{minutes:g}_min" for minutes in self.glucose_min),
+            *(f"insulin_{minutes:g}_min" for minutes in self.insulin_min),
+            *(f"glucose_{hour + 1}_h_ago" for hour in range(self.past_hours)),
+            *(f"announced_carbs_{minutes:g}_min" for minutes in self.carbs_min),
+            *patient[self.patient],
+        )
+
+    @property
+    def bounds(self) -> Floats:
+        most = _LIMIT if self.kind == "averages" else np.inf
+        return np.tile((-most, most), (len(self.names), 1))
+
+    def knowing(self, weights_kg: Floats) -> "Averages":
+        """Return the settings with these subjects, if they tell subjects apart and name none."""
+        if self.patient != "identity" or self.subjects_kg:
+            return self
+        if len(weights_kg := np.unique(weights_kg)) > MOST_SUBJECTS:
+            raise InputError(
+                f"A policy can tell up to {MOST_SUBJECTS} subjects apart, not {len(weights_kg):,}. "
+                'Set observations.patient = "profile".'
+            )
+        return self.model_copy(update={"subjects_kg": tuple(weights_kg.tolist())})
 
 
-class Features:
+class Rate(Settings):
+    """The rate is `base_u_h` plus up to `most` units. A unit is by default the basal rate."""
+
+    levels: int | None = Field(default=None, ge=2, le=256)  # Evenly spaced; by default continuous.
+    unit_u_h: float | None = Field(default=None, gt=0, le=100)
+    base_u_h: float = Field(default=0, ge=0, le=100)
+    most: float = Field(default=30, gt=0, le=1000)
+    # Only the base is given at or below this,
+    suspend_mg_dl: float = Field(default=70, ge=0, le=200)
+    # or at or below this while falling.
+    suspend_falling_mg_dl: float = Field(default=0, ge=0, le=200)
+    boluses: bool = True  # What is above the basal rate is given as a bolus.
+    # This share of the carb ratio's bolus is given for an announced meal,
+    meal_bolus: float | None = Field(default=None, ge=0, le=2, exclude_if=is_unset)
+    # times a factor from 1 - this to 1 + this, which the action sets.
+    meal_range: float | None = Field(default=None, ge=0, le=1, exclude_if=is_unset)
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        """The actions beyond which the rate changes no more."""
+        return (
+            (0, self.levels - 1) if self.levels else (-1 / 3, (math.log1p(self.most) - 0.5) / 1.5)
+        )
+
+    def meal_share(self, choice: NDArray[Any]) -> PerPatient:
+        change = (self.meal_range or 0) * np.interp(choice, self.ends, (-1, 1))
+        return (self.meal_bolus or 0) * (1 + change)
+
+
+class Averaging(Stateful):
     """Exponential averages of CGM and insulin, or the four-part state of López-Palau et al. 2025.
 
     A slot forgets everything at its minute 0. `memory` has a row for each slot.
     """
 
-    def __init__(
-        self,
-        settings: Observations,
-        actions: Actions,
-        profile: Profile,
-        step_min: int,
-        subjects_kg: Floats,
-    ) -> None:
+    def __init__(self, settings: Averages, actions: Rate, profile: Profile, step_min: int) -> None:
         self._settings, self._actions, self._step_min = settings, actions, step_min
         self._profile, self.basal_u_h = profile, _usual_u_h(profile)
         unit_u_h = actions.unit_u_h
@@ -69,12 +124,15 @@ class Features:
         averages = len(self._glucose_min) + len(self._insulin_min)
         self.memory = np.zeros((len(profile), _AVERAGES + averages))
         self.memory[:, _MINUTE] = -1
-        self._values = np.empty((len(profile), 3 + averages + settings.past_hours), np.float32)
+        self._carbs_min = np.array(settings.carbs_min, dtype=float)
+        self._meals = np.zeros((len(profile), len(self._carbs_min)))
+        self._first_meal = 3 + averages + settings.past_hours
+        self._values = np.zeros((len(profile), self._first_meal + len(self._carbs_min)), np.float32)
         self._lags = np.arange(1, settings.past_hours + 1) * 60 // step_min
         self._past = np.zeros((self._lags.max(initial=0) + 1, len(profile)), np.float32)
         if settings.kind == "averages" and settings.patient != "none":
             patient = (
-                _identity(profile, subjects_kg)
+                _identity(profile, np.array(settings.subjects_kg))
                 if settings.patient == "identity"
                 else _therapy(profile, self.unit_u_h)
             )
@@ -94,6 +152,8 @@ class Features:
         readings = observation.readings_mg_dl
         if (stride := READING_MIN * len(readings) // self._step_min) > 1:
             readings = np.ascontiguousarray(readings[(len(readings) - 1) % stride :: stride])
+        if len(self._carbs_min):
+            self._hear_meals(observation)
         _remember(
             self.memory,
             readings,
@@ -114,6 +174,29 @@ class Features:
         is_gated = self.is_suspended(np.zeros(len(reading)))  # However old the reading is.
         state = (slope, (mean - 140) / 50, (reading - 110) / 50, ~is_gated)
         return np.stack(state, axis=1, dtype=np.float32)
+
+    def rate_u_h(self, choice: NDArray[Any]) -> PerPatient:
+        """`choice` is a level's index, or a number on a scale that turns logarithmic."""
+        actions, age_min = self._actions, self.memory[:, AGE_MIN]
+        if actions.levels:
+            units = choice * (actions.most / (actions.levels - 1))
+        else:
+            units = np.expm1(np.minimum(1.5 * choice + 0.5, 10.0))
+            units = np.minimum(np.maximum(units, 0.0), actions.most)
+        if age_min.max() > BLIND_MIN:
+            usual = np.maximum((self.basal_u_h - actions.base_u_h) / self.unit_u_h, 0.0)
+            units = np.where(age_min > BLIND_MIN, np.minimum(usual, actions.most), units)
+        return actions.base_u_h + self.unit_u_h * units * ~self.is_suspended(age_min)
+
+    def _hear_meals(self, seen: Observation) -> None:
+        """A meal counts as the rate that would give its bolus in one step."""
+        needed_u = seen.announced_carbs_g / self._profile.carb_ratio_g_u
+        units = needed_u * (60 / self._step_min) / self.unit_u_h
+        blend = -np.expm1(-self._step_min / self._carbs_min)
+        meals, first = self._meals, self._first_meal
+        _average_meals(self.memory, seen.minute, units, blend, meals)
+        scale = np.sqrt(np.minimum(self._carbs_min, 320.0) / 200)
+        self._values[:, first : first + len(scale)] = np.minimum(meals * scale, _LIMIT)
 
     def _look_back(self, minute: Integers) -> None:
         first = 3 + len(self._glucose_min) + len(self._insulin_min)
@@ -208,6 +291,20 @@ def _remember(
 
 
 @compiled
+def _average_meals(
+    memory: Floats, minute: Integers, units: PerPatient, blend: Floats, meals: Floats
+) -> None:
+    for slot in range(len(meals)):
+        if minute[slot] == 0:
+            meals[slot] = 0.0
+        elif minute[slot] == memory[slot, _MINUTE]:
+            continue
+        source = units[slot]
+        for k in range(len(blend)):
+            source = meals[slot, k] = meals[slot, k] + blend[k] * (source - meals[slot, k])
+
+
+@compiled
 def _scale(memory: Floats, glucose_min: Floats, insulin_min: Floats, values: Singles) -> None:
     count = len(glucose_min)
     glucose_scale = 1 / np.minimum(0.7 * glucose_min**0.75, 15.0)
@@ -237,18 +334,3 @@ def _look_back(
         for k in range(len(lags)):
             then = now - lags[k] + (len(past) if now < lags[k] else 0)
             values[slot, first + k] = past[then, slot] if steps[slot] >= lags[k] else 0.0
-
-
-def rate_u_h(actions: Actions, choice: NDArray[Any], features: Features) -> PerPatient:
-    """`choice` is a level's index, or a number whose scale is logarithmic above the basal rate."""
-    if actions.levels:
-        units = choice * (actions.most / (actions.levels - 1))
-    else:
-        units = np.clip(np.expm1(np.minimum(1.5 * choice + 0.5, 10.0)), 0.0, actions.most)
-    age_min = features.memory[:, AGE_MIN]
-    if age_min.max() > BLIND_MIN:
-        usual = np.clip(
-            (features.basal_u_h - actions.base_u_h) / features.unit_u_h, 0, actions.most
-        )
-        units = np.where(age_min > BLIND_MIN, usual, units)
-    return actions.base_u_h + features.unit_u_h * units * ~features.is_suspended(age_min)
