@@ -18,8 +18,11 @@ if TYPE_CHECKING:
     from cosim.cohorts.cohort import Profile as Profile
     from cosim.errors import GlucoFmuError as GlucoFmuError
     from cosim.errors import InputError as InputError
+    from cosim.gym.decisions import Decisions as Decisions
+    from cosim.gym.features import Seen as Seen
     from cosim.master.signals import Dose as Dose
     from cosim.master.signals import Observation as Observation
+    from glucofmu.functions import benchmark as benchmark
     from glucofmu.functions import build as build
     from glucofmu.functions import check as check
     from glucofmu.functions import export as export

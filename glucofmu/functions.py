@@ -541,6 +541,38 @@ def train(
     return training.train(chosen, out, threads=threads, progress=progress)
 
 
+def benchmark(
+    controllers: Sequence[object] | object,
+    *,
+    people: Literal["validation", "test"] = "validation",
+    out: PathOrText | None = None,
+    workers: int | None = None,
+    progress: Progress | None = None,
+) -> pd.DataFrame:
+    """Score controllers on the [free-living benchmark](benchmark.md): fixed people, for 14 days.
+
+    Args:
+        controllers: One or several, as `run` takes them.
+        people: 200 validation adults and as many children, to choose by; or the 500 test adults
+            and 500 test children, for one final score.
+        out: A folder for the two trials, `adults` and `children`. By default they are temporary.
+        workers: The processes to use. By default, one for each core.
+        progress: Is called with the patient-days done in a group, and their total.
+
+    Returns:
+        A row for each group and controller: means over people, and the count of failed runs.
+
+    Examples:
+        >>> list(glucofmu.benchmark("hybrid")["group"])
+        ['adults', 'children']
+    """
+    from cosim.files.keys import as_list
+    from pycontrol.trials.benchmark import run_benchmark
+
+    folder = Path(out) if out else None
+    return run_benchmark(as_list(controllers), people, folder, workers, progress)
+
+
 def export(
     source: object,
     out: PathOrText | None = None,

@@ -23,6 +23,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "check": controllers.check,
     "replay": controllers.replay,
     "train": controllers.train,
+    "benchmark": controllers.benchmark,
     "export": controllers.export,
     "header": controllers.header,
     "cohort": models.cohort,

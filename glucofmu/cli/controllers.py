@@ -134,6 +134,22 @@ def train(
     typer.echo(f"Wrote {result.path}{resumed}. Try it: glucofmu run --controller {named}")
 
 
+def benchmark(
+    controllers: Annotated[list[str], Argument(help="Whatever `run --controller` takes.")],
+    people: Annotated[
+        str, Option(help="validation, to choose by; or test, for one final score.")
+    ] = "validation",
+    out: Annotated[Path | None, Option(help="A folder for the two trials.")] = None,
+    workers: Annotated[int | None, Option(help="Processes to use.  [default: all cores]")] = None,
+) -> None:
+    """Score controllers on fixed adults and children, over 14 days of everyday life."""
+    from pycontrol.trials.benchmark import run_benchmark
+
+    with progress_bar("patient-days") as progress:
+        table = run_benchmark(controllers, people, out, workers, progress)
+    typer.echo(table.to_string(index=False, float_format="{:.2f}".format))
+
+
 def _outcomes(figures: Mapping[str, float]) -> str:
     return (
         "{steps:>13,.0f} steps {cpu_s:5.0f} CPU-s   in range {tir:5.1f}%   below 70 {tbr70:5.2f}%"

@@ -15,6 +15,12 @@ from pycontrol.plugins.arm import Arm, run_to_end
 from pycontrol.protocol import Controller
 
 FIGURES = ("tir", "tbr70", "tar180", "mean_mg_dl", "failed")
+# The seeds of the benchmark's people. No trial would draw them by chance.
+BENCHMARK_SEEDS = {
+    "training": 3_000_000_000_000_000_001,
+    "validation": 3_100_000_000_000_000_001,
+    "test": 3_200_000_000_000_000_001,
+}
 
 
 def training_seed(seed: int, steps: int = 0) -> int:

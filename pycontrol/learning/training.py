@@ -18,7 +18,7 @@ from cosim.files import paths
 from cosim.files.output import locked, refuse_existing
 from cosim.files.paths import absolute
 from cosim.master.setup import World
-from pycontrol.learning.evaluation import held_out_outcomes
+from pycontrol.learning.evaluation import BENCHMARK_SEEDS, held_out_outcomes
 from pycontrol.learning.policy import Arrays, Policy, load_policy, read_archive, write_archive
 from pycontrol.learning.recipe import ALGORITHMS, Recipe, load_recipe, parse_recipe
 
@@ -159,6 +159,11 @@ def train(
 def resolve_worlds(recipe: Recipe) -> tuple[list[World], list[World]]:
     """Return the worlds of training, and those of evaluation."""
     settings = recipe.evaluation
+    if any(w.seed == BENCHMARK_SEEDS["test"] for w in (*recipe.worlds, *(settings.worlds or ()))):
+        raise InputError(
+            "A world of the recipe has the seed of the benchmark's test people, who are only for "
+            f"scoring. Train with seed = {BENCHMARK_SEEDS['training']:_}."
+        )
     worlds = [setup.resolve() for setup in recipe.worlds]
     trials = [setup.resolve() for setup in settings.worlds] if settings.worlds else worlds
     if settings.days:
