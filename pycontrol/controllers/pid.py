@@ -9,6 +9,7 @@ from pydantic.dataclasses import dataclass
 from cosim.arrays import Floats, PerPatient
 from cosim.kernels.compiling import compiled
 from cosim.master.absorption import DEFAULT_PEAK_MIN, Absorption, absorb
+from cosim.master.headroom import held_mg_dl_u, safe_to_hold_u_h
 from cosim.master.readings import (
     modes,
     notice_stuck,
@@ -21,7 +22,8 @@ from cosim.master.readings import (
 from pycontrol.plugins.options import Factor, GlucoseMgDl, Minutes
 from pycontrol.protocol import Needs, Observation, Profile
 
-HOLD_MIN = 20.0  # How long a missed reading is bridged by the last one, a suspension included.
+HOLD_MIN = 20.0  # How long a missed reading is bridged by the last one.
+BLIND_STOP_MIN = 10.0  # How long a suspension outlasts the readings.
 LOOKAHEAD_MIN = 30.0  # How far ahead a low is foreseen.
 INTEGRAL_LIMIT = 0.5  # The most that the integral adds to or takes from basal, as a share of it.
 # A severe low shows that the gain is too high for this patient. It takes this share off the
@@ -48,10 +50,10 @@ class Pid:
     """
 
     target_mg_dl: GlucoseMgDl = 120.0
-    gain: Factor = 0.38
+    gain: Factor = 0.42
     derivative_min: Factor = 180.0
     integral_min: Minutes = 450.0
-    feedback: Factor = 0.45  # U/h taken off for each unit on board above basal.
+    feedback: Factor = 0.42  # U/h taken off for each unit on board above basal.
     smoothing_min: Minutes = 8.0  # Time constant of the filter on the slope.
     suspend_mg_dl: GlucoseMgDl = 80.0
     max_basal_multiple: Factor = 5.0
@@ -83,6 +85,9 @@ class Pid:
             state.shares,
             state.profile.basal_u_h,
             state.profile.correction_mg_dl_u,
+            state.profile.carb_ratio_g_u,
+            state.profile.weight_kg,
+            state.profile.daily_dose_u,
             observation.cgm_mg_dl,
             observation.delivered_basal_u,
             observation.delivered_bolus_u,
@@ -107,6 +112,9 @@ def _rate_u_h(
     shares: tuple[float, ...],
     basal_u_h: PerPatient,
     correction_mg_dl_u: PerPatient,
+    carb_ratio_g_u: PerPatient,
+    weight_kg: PerPatient,
+    daily_dose_u: PerPatient,
     cgm_mg_dl: PerPatient,
     delivered_basal_u: PerPatient,
     delivered_bolus_u: PerPatient,
@@ -138,28 +146,30 @@ def _rate_u_h(
             glucose, age_min = reading, 0.0
         memory[READING, i], memory[SLOPE, i], memory[AGE, i] = glucose, slope, age_min
 
-        proportional = gain / correction_mg_dl_u[i]
+        proportional, on_board_u = gain / correction_mg_dl_u[i], max(first_u + second_u, 0.0)
         wanted = (
             basal
             + proportional * (glucose - target + derivative_min * slope)
             + memory[INTEGRAL, i]
-            - feedback * max(first_u + second_u, 0.0)
+            - feedback * on_board_u
         )
         held_back = CAUTION if reading < SEVERE_MG_DL else caution_kept * memory[HELD_BACK, i]
         memory[HELD_BACK, i] = held_back
         wanted -= held_back * max(wanted - basal, 0.0)
-        rate = min(max(wanted, 0.0), most * basal)
+        mg_dl_u = held_mg_dl_u(weight_kg[i], carb_ratio_g_u[i], daily_dose_u[i])
+        highest = min(basal + safe_to_hold_u_h(glucose, mg_dl_u, on_board_u), most * basal)
+        rate = max(min(wanted, highest), 0.0)
         if age_min == 0 and (rate == wanted or (wanted > rate) != (glucose > target)):
             # Anti-windup: stop while the limit is what holds the rate, and stay near basal.
             change = proportional * (glucose - target) * step_min / integral_min
             limit = INTEGRAL_LIMIT * basal
             memory[INTEGRAL, i] = min(max(memory[INTEGRAL, i] + change, -limit), limit)
 
-        is_low = age_min <= HOLD_MIN and suspends(glucose, slope, age_min, suspend, LOOKAHEAD_MIN)
+        is_low = suspends(glucose, slope, age_min, suspend, LOOKAHEAD_MIN)
         missed_min = age_min if np.isnan(cgm_mg_dl[i]) else 0.0  # A stuck one has its own rule.
-        if is_low or takes_back(missed_min, first_u + second_u):
+        if (is_low and age_min <= BLIND_STOP_MIN) or takes_back(missed_min, on_board_u):
             rate = 0.0
-        elif age_min > HOLD_MIN:
+        elif age_min > BLIND_STOP_MIN:
             rate = basal
         elif age_min > 0:
             rate = min(rate, basal)  # Never more than basal without a reading.

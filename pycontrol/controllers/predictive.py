@@ -12,10 +12,10 @@ from pydantic.dataclasses import dataclass
 from cosim.arrays import Integers, Mask, PerPatient
 from cosim.clock import DAY_MIN
 from cosim.files.settings import ClockTime
+from cosim.master.headroom import Headroom
 from cosim.master.readings import modes, owes_insulin, sensor_history, without_stuck
 from pycontrol.controllers import basal_bolus
 from pycontrol.controllers.basal_bolus import BasalBolus
-from pycontrol.controllers.headroom import Headroom
 from pycontrol.controllers.on_board import InsulinOnBoard
 from pycontrol.plugins.options import Factor, GlucoseMgDl
 from pycontrol.protocol import Dose, Needs, Observation, Profile
@@ -139,7 +139,7 @@ class Hybrid(BasalBolus):
             Forecast(profile),
             InsulinOnBoard(len(profile), step_min, self.insulin_peak_min),
             np.full(len(profile), -DAY_MIN),
-            Headroom(profile, step_min, self.insulin_peak_min),
+            Headroom(profile, step_min),
         )
 
     def step(  # type: ignore[override]
@@ -171,11 +171,8 @@ class Hybrid(BasalBolus):
         share[is_low | owes_insulin(state.forecast.history)] = 0.0
         basal_u_h = share * np.minimum(raised_u_h, self.max_basal_factor * profile.basal_u_h)
 
-        room_u = state.headroom.update(observation, extra_u, ahead_mg_dl)
-        room_u += observation.announced_carbs_g / profile.carb_ratio_g_u
-        bolus_u = np.minimum(meal_u + automatic_u * (share > 0), room_u)
-        most_u_h = profile.basal_u_h + (room_u - bolus_u) * (60 / STEP_MIN)
-        return state, Dose(np.minimum(basal_u_h, most_u_h), bolus_u)
+        state.headroom.see(observation)
+        return state, state.headroom.limit(Dose(basal_u_h, meal_u + automatic_u * (share > 0)))
 
     def signals(self, state: HybridState) -> dict[str, np.ndarray]:  # type: ignore[override]
         forecast = state.forecast

@@ -9,6 +9,7 @@ from pydantic.dataclasses import dataclass
 from cosim.arrays import Floats, PerPatient
 from cosim.clock import DAY_MIN
 from cosim.errors import InputError
+from cosim.master.headroom import held_mg_dl_u
 from cosim.master.readings import modes, owes_insulin, sensor_history
 from cosim.master.safety import RULE_MG_DL
 from pycontrol.controllers.mpc import kernel, model
@@ -20,7 +21,7 @@ from pycontrol.protocol import Dose, Needs, Observation, Profile
 GLUCAGON_DOSE_UG_KG = (0.4, 1.5)  # The smallest and the largest single dose.
 GLUCAGON_DAY_UG_KG = 15.0  # The budget, which refills over a day.
 _DEFAULT = Tuning()
-_BY_TIME = ["basal_u_h", "most_u_h", "carb_ratio_g_u", "mg_dl_u", "mg_dl_g"]
+_BY_TIME = ["basal_u_h", "most_u_h", "carb_ratio_g_u", "mg_dl_u", "mg_dl_g", "held_mg_dl_u"]
 
 
 class State(NamedTuple):
@@ -169,5 +170,8 @@ def _scaled_patients(tuning: Tuning, profile: Profile) -> Any:
     patients["mg_dl_u"] = mg_dl_u
     patients["mg_dl_g"] = tuning.carb_effect * mg_dl_u / profile.carb_ratio_g_u
     patients["mg_dl_ug"] = kernel.GLUCAGON_MG_DL_PER_UG_KG / profile.weight_kg
+    patients["held_mg_dl_u"] = held_mg_dl_u(
+        profile.weight_kg, profile.carb_ratio_g_u, profile.daily_dose_u
+    )
     patients["blind_min"] = np.inf
     return patients

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from cosim.arrays import Floats, Integers, PerPatient
 from cosim.errors import SimulationError
 from cosim.kernels.compiling import compiled
+from cosim.master.headroom import safe_to_hold_u_h
 from cosim.master.readings import (
     SENSOR_RANGE_MG_DL,
     notice_stuck,
@@ -46,7 +47,7 @@ GAP_MIN = 20.0  # After a longer gap, a reading says nothing about the trend.
 FLAT_MIN = 25.0  # The filter skips a reading this long unchanged, before it counts as stuck.
 LOW_MG_DL = 75.0  # Readings below this raise the zone and the floor,
 MOST_CAUTION_MG_DL, CAUTION_MIN = 30.0, 720.0  # by at most this much, and for about this long.
-BLIND_MIN = 20.0  # Without readings for this long it gives at least basal.
+BLIND_MIN = 10.0  # Without readings for this long it gives at least basal.
 GLUCAGON_MG_DL_PER_UG_KG = 30.0
 
 PATIENT = np.dtype(
@@ -55,7 +56,7 @@ PATIENT = np.dtype(
         for name in (
             *("basal_u_h", "most_u_h", "carb_ratio_g_u", "mg_dl_u", "mg_dl_g", "mg_dl_ug"),
             *("reading_mg_dl", "unchanged_min", "blind_min", "caution_mg_dl", "soon_mg_dl"),
-            "missed_min",
+            *("missed_min", "held_mg_dl_u"),
         )
     ]
 )
@@ -232,6 +233,10 @@ def pose(
         most = patient.most_u_h * patient.mg_dl_u - basal
         allowed = sees * (tuning.on_board_mg_dl + tuning.on_board_slope * max(glucose - high, 0.0))
         first_most = min(most, max(allowed - uncovered, 0.0) * (60 / MOVES_MIN[0]))
+        on_board_u = max(uncovered, 0.0) / patient.mg_dl_u
+        spare_mg_dl = max(glucose - SENSOR_RANGE_MG_DL[0], 0.0)
+        held_u_h = safe_to_hold_u_h(spare_mg_dl, patient.held_mg_dl_u, on_board_u)
+        first_most = min(first_most, held_u_h * patient.mg_dl_u)
         for move in range(N_MOVES):
             problems[i, GRADIENT, move] = 0.0
             problems[i, LOWER, move], problems[i, UPPER, move] = -basal, most
