@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from glucofmu.functions import check as check
     from glucofmu.functions import export as export
     from glucofmu.functions import fit as fit
+    from glucofmu.functions import linearize as linearize
     from glucofmu.functions import load as load
     from glucofmu.functions import load_cohort as load_cohort
     from glucofmu.functions import load_policy as load_policy
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
     from glucofmu.functions import run_system as run_system
     from glucofmu.functions import simulate as simulate
     from glucofmu.functions import sweep as sweep
+    from glucofmu.functions import to_casadi as to_casadi
     from glucofmu.functions import train as train
     from glucofmu.functions import validate as validate
     from pycontrol.catalog import catalog as catalog

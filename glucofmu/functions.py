@@ -13,7 +13,10 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from cosim.cohorts.cohort import Cohort
+    from cosim.design.linear import LinearModel
+    from cosim.design.symbolic import CasadiModel
     from cosim.devices.catalog import Pen, Pump, Sensor
+    from cosim.engines.protocol import Patients
     from cosim.fitting.fit import Fit
     from cosim.outcomes.scoring import Scoring
     from cosim.records.record import Record
@@ -729,6 +732,112 @@ def load_cohort(
     with searching(library):
         loaded = load_model(model, Path(ports) if ports else None)
         return catalog.load_cohort(loaded, cohort, seed, parameters or {})
+
+
+def linearize(
+    model: PathOrText = "uva-padova",
+    patient: str | None = None,
+    *,
+    inputs: Sequence[str] | str = ("insulin", "carbs"),
+    outputs: Sequence[str] | str = ("plasmaGlucose", "interstitialGlucose"),
+    glucose_mg_dl: float | None = None,
+    at: Mapping[str, float] | None = None,
+    minute: float | None = None,
+    cohort: PathOrText | Cohort | pd.DataFrame | None = None,
+    parameters: Mapping[str, float] | None = None,
+    ports: PathOrText | None = None,
+    library: Folders = None,
+    seed: int = 0,
+) -> LinearModel:
+    """Return A, B, C and D of a patient at a steady state, with time in minutes.
+
+    Only states that the inputs move and the outputs show are kept. Each input's response is
+    checked against the simulator: a poor match gives a warning, and a useless one an error.
+
+    Args:
+        model: A built-in model, or a Modelica or SBML file that lockstep can run.
+        patient: A name, such as `"adult#003"`. By default the model as it is written.
+        inputs: Ports of the model, in their standard units, or its own inputs.
+        outputs: Any variables of the model.
+        glucose_mg_dl: The plasma glucose to hold, for which the insulin is then found. By default
+            the patient rests on the basal rate.
+        at: Inputs' values at the steady state, as in `{"sensitivity": 0.7}`. Others rest.
+        minute: For a model that depends on time, the minute at which its clock stands still.
+        cohort: The cohort that holds the patient: whatever `load_cohort` takes or returns.
+        parameters: Model parameters to set, in the model's units.
+        ports: The port map of a file that has its own names or units.
+        library: Folders of Modelica libraries that the model uses.
+        seed: The seed of a sampled cohort.
+
+    Returns:
+        The matrices, with names, units and the steady state. `to_control()` hands them to
+        python-control.
+
+    Examples:
+        >>> linear = glucofmu.linearize("uva-padova", "adult#003", glucose_mg_dl=110)
+        >>> linear.B.shape, linear.y0.round().tolist()
+        ((13, 2), [110.0, 110.0])
+    """
+    given = _given(locals(), paths=["ports"])
+    from cosim.design.linear import linearize
+
+    return linearize(_take_patient(given), **given)
+
+
+def to_casadi(
+    model: PathOrText = "uva-padova",
+    patient: str | None = None,
+    *,
+    inputs: Sequence[str] | str = ("insulin", "carbs"),
+    outputs: Sequence[str] | str = ("plasmaGlucose", "interstitialGlucose"),
+    free: Sequence[str] | str = (),
+    at: Mapping[str, float] | None = None,
+    cohort: PathOrText | Cohort | pd.DataFrame | None = None,
+    parameters: Mapping[str, float] | None = None,
+    ports: PathOrText | None = None,
+    library: Folders = None,
+    seed: int = 0,
+) -> CasadiModel:
+    """Return a patient's equations as a CasADi function. This needs the extra `[casadi]`.
+
+    Args:
+        model: A built-in model, or a Modelica or SBML file that lockstep can run.
+        patient: A name, such as `"adult#003"`. By default the model as it is written.
+        inputs: Ports of the model, in their standard units, or its own inputs.
+        outputs: Any variables of the model.
+        free: Parameters to keep as symbols. Each function then takes them as a last argument, `p`.
+        at: The values of inputs that are not among `inputs`. Otherwise they rest.
+        cohort: The cohort that holds the patient: whatever `load_cohort` takes or returns.
+        parameters: Model parameters to set, in the model's units.
+        ports: The port map of a file that has its own names or units.
+        library: Folders of Modelica libraries that the model uses.
+        seed: The seed of a sampled cohort.
+
+    Returns:
+        A `casadi.Function` from `(x, u)` to `(xdot, y)`, with time in minutes. It also has the
+        names, the units, the start `x0` and the resting inputs `u0`. Its `step(minutes)` is the
+        discrete-time model, which includes the events.
+
+    Examples:
+        >>> patient = glucofmu.to_casadi("hovorka")
+        >>> x, y = patient.step(5)(patient.x0, patient.u0)
+        >>> round(float(y[0]))
+        120
+    """
+    given = _given(locals(), paths=["ports"])
+    from cosim.design.symbolic import CasadiModel
+
+    return CasadiModel(_take_patient(given), **given)
+
+
+def _take_patient(given: dict[str, Any]) -> Patients:
+    """Return the patient that `given` describes, and remove those keys from it."""
+    from cosim.design.plant import one_patient
+    from cosim.toolchain.libraries import searching
+
+    keys = given.keys() & {"model", "patient", "cohort", "parameters", "ports", "seed"}
+    with searching(given.pop("library", None)):
+        return one_patient(**{key: given.pop(key) for key in keys})
 
 
 def load_policy(policy: PathOrText) -> Policy:

@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 
 from cosim.equations.document import Algorithm, EquationsFile, Event, Loop, Variable
 from cosim.equations.expression import derivative, previous
-from cosim.equations.refusal import RefusalError
+from cosim.equations.refusal import FMU_COST, RefusalError
 from cosim.equations.syntax import label_of, read
 from cosim.equations.system import build_system, computed_input_starts
 from cosim.equations.values import parts_of
@@ -25,7 +25,6 @@ _ENUMERATION = re.compile(
 _WHEN = re.compile(r"equation index: (\d+)\ntype: WHEN\n\nwhen \{(.*)\} then")
 _SECTIONS = {"start": "initial", "initial": "initial", "parameter": "parameters"}
 _SKIPPED = ("initial-lambda0", "jacobian", "nominal", "min", "max")
-_COST = "On an FMU engine it runs about 100 times slower, and `fit` cannot use it"
 
 
 def extract(folder: Path, class_name: str, *, may_jump_in_no_event: bool = False) -> EquationsFile:
@@ -76,7 +75,8 @@ def extract(folder: Path, class_name: str, *, may_jump_in_no_event: bool = False
         users = [v for v, text in whole.regular.items() if any(t in text for t in error.through)]
         places = [reader.places[v] for v in (*error.through, *users) if v in reader.places]
         where = f", at {places[0]}" if places else ""
-        return whole.model_copy(update={"unsupported": f"{error}{where}. {_COST}. {error.remedy}"})
+        reason = f"{error}{where}. {FMU_COST}{error.remedy}"
+        return whole.model_copy(update={"unsupported": reason})
     return whole
 
 

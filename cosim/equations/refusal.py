@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from cosim.errors import UnsupportedModelError
 
+FMU_COST = "On an FMU engine it runs about 100 times slower, and `fit` cannot use it. "
 _REMEDIES = {
     "delay": "Write the delay as a chain of first-order lags",
     "spatialDistribution": "Write the transport as a chain of compartments",

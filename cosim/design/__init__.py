@@ -1,0 +1,1 @@
+"""Models for control design: a patient as a linear system, or as CasADi functions."""
