@@ -29,7 +29,7 @@ nav:
   - tutorial.md
   - simglucose.md
   - Studies: [trials.md, people.md, validation.md, trial-design.md, cohorts.md, scenarios.md, devices.md, outcomes.md, open-loop.md, scaling.md]
-  - Controllers: [controllers.md, debugging.md, plugins.md, firmware.md, check.md, mpc-and-oref0.md]
+  - Controllers: [controllers.md, debugging.md, plugins.md, firmware.md, check.md, mpc-and-oref0.md, control-design.md]
   - Learning: [gymnasium.md, training.md, benchmark.md, injections.md, unannounced.md]
   - Models:
       - models/index.md
@@ -41,6 +41,7 @@ nav:
       - models/shared-parts.md
       - models/insulins.md
       - models/type-2.md
+      - modelica-library.md
       - own-model.md
       - own-ports.md
       - populations.md
