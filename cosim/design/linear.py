@@ -127,7 +127,7 @@ def linearize(
         _judge(plant, port, share, is_expected=is_averaged and port == "carbs")
 
     c, d = c[:-1], d[:-1]
-    live = _reached(a, b.any(axis=1)) & _reached(a.T, c.any(axis=0))
+    live = _reached(a, b) & _reached(a.T, c.T)
     kept = tuple(state for state, is_live in zip(states, live, strict=True) if is_live)
     return LinearModel(
         A=a[np.ix_(live, live)],
@@ -232,8 +232,9 @@ def _judge(plant: Plant, port: str, misfit: float, *, is_expected: bool) -> None
         warnings.warn(finding, stacklevel=4)
 
 
-def _reached(matrix: Floats, sources: Mask) -> Mask:
-    """Return the states that the `sources` act on, at once or through others."""
+def _reached(matrix: Floats, entries: Floats) -> Mask:
+    """Return the states that `entries` act on, at once or through others."""
+    sources = np.count_nonzero(entries, axis=1) > 0
     for _ in sources:
         sources = sources | matrix[:, sources].any(axis=1)
     return sources

@@ -55,7 +55,7 @@ _ROUNDS_OF_NEWTON = 12  # After an input jumps, for a nonlinear algebraic loop.
 _MOST_SUBSTEPS = 10_000
 
 
-class CasadiModel(casadi.Function):  # type: ignore[misc]
+class CasadiModel(casadi.Function):
     """The function `(x, u) -> (xdot, y)`, with time in minutes. `free` parameters add a `p`.
 
     `states`, `inputs`, `outputs` and `parameters` name the vectors' entries; `state_units` and so
@@ -182,7 +182,7 @@ class CasadiModel(casadi.Function):  # type: ignore[misc]
     def _function(self, label: str, **results: Any) -> Any:
         symbols = self._symbols
         # CasADi would take an argument that is left out of a call by keywords for 0.
-        options = {"default_in": [np.nan] * len(symbols), "cse": True}
+        options: dict[str, Any] = {"default_in": [np.nan] * len(symbols), "cse": True}
         return casadi.Function(
             label, [*symbols.values()], [*results.values()], [*symbols], [*results], options
         )
