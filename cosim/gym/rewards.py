@@ -8,6 +8,7 @@ from pydantic import Field, PlainSerializer, PlainValidator
 
 from cosim.arrays import Floats, Mask, PerPatient
 from cosim.errors import suggest
+from cosim.files.keys import is_unset
 from cosim.files.settings import Settings
 from cosim.gym.averages import SLOPE
 from cosim.gym.injections import PERIOD_MIN
@@ -16,7 +17,7 @@ from cosim.kernels.compiling import compiled
 from cosim.kernels.vector_math import clip, exp, log
 from cosim.master.master import Master
 from cosim.master.signals import Observation
-from cosim.outcomes.ranges import HIGH, LOW, kovatchev_scale
+from cosim.outcomes.ranges import HIGH, LOW, VERY_LOW, kovatchev_scale
 from cosim.traces import HIGHEST_MG_DL, LOWEST_MG_DL
 
 RewardFunction = Callable[[PerPatient, Observation], PerPatient]
@@ -88,6 +89,7 @@ class PumpReward(Reward):
     low_mg_dl: float = Field(default=75, ge=40, le=150)  # Where the penalty for lows bends,
     low_edge_mg_dl: float = Field(default=5, ge=0.1, le=100)  # and over what width.
     low: Weight = 2.0  # Lost for each 10 mg/dL below the bend.
+    severe: Weight | None = Field(default=None, exclude_if=is_unset)  # And for each 10 below 54.
     target_mg_dl: float = Field(default=120, ge=70, le=180)
     distance: Weight = 0.2  # Lost for each 100 mg/dL from the target.
     failure: Weight = 100.0  # Lost in place of the last step's reward.
@@ -96,6 +98,8 @@ class PumpReward(Reward):
         if self.kind == "smooth":
             edges = self.high_edge_mg_dl, self.low_mg_dl, self.low_edge_mg_dl
             reward = _smooth(step.plasma_mg_dl, *edges, self.low, self.target_mg_dl, self.distance)
+            if self.severe:
+                reward -= self.severe / 10 * np.maximum(VERY_LOW - step.plasma_mg_dl, 0.0)
         else:
             assert step.interface.averaging
             slope_mg_dl_min = step.interface.averaging.memory[:, SLOPE]

@@ -36,14 +36,14 @@ def safe_to_hold_u_h(spare_mg_dl: Any, mg_dl_u: Any, on_board_u: Any) -> Any:
     return (spare_mg_dl / mg_dl_u - on_board_u) * (60 / _HELD_MIN)
 
 
-_FLOOR_MG_DL = 65.0
-_RISE_AHEAD_MIN, _FALL_AHEAD_MIN, _SMOOTHING_MIN = 80.0, 120.0, 10.0
-_CARB_RATIO_SHARE, _CORRECTION_SHARE = 1.14, 0.3
+_FLOOR_MG_DL = 80.0
+_RISE_AHEAD_MIN, _FALL_AHEAD_MIN, _SMOOTHING_MIN = 70.0, 120.0, 10.0
+_CARB_RATIO_SHARE, _CORRECTION_SHARE = 1.7, 0.3
 # A correction factor under this, over the daily dose, is stronger than most people need.
-_RULE_MG_DL = 1650.0
-_MEAL_SHARE = 0.55  # Of a meal's bolus, which counts as on board. The meal uses the rest.
+_RULE_MG_DL = 1500.0
+_MEAL_SHARE = 0.45  # Of a meal's bolus, which counts as on board. The meal uses the rest.
 _CREDIT_H = 0.5  # Withheld insulin makes room for extra, up to this much of the basal rate.
-_TAKE_BACK_MIN = 25.0  # The time in which an excess is withheld from the basal rate.
+_TAKE_BACK_MIN = 20.0  # The time in which an excess is withheld from the basal rate.
 _JUMP_MG_DL, _WAIT_MIN = 35.0, 30.0  # A rise of this much in a step is not believed for this long.
 _FRESH_MIN, _GAP_MIN = 10.0, 30.0  # An older reading leaves no room, and then gives no slope.
 

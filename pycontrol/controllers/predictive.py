@@ -34,8 +34,8 @@ class Forecast:
         self.history = sensor_history(profile)
         self.ahead_mg_dl = self.readings_mg_dl[-1].copy()
 
-    def update(self, observation: Observation, ahead_min: float) -> PerPatient:
-        """Return the line's value `ahead_min` from now; NaN where there is no line."""
+    def update(self, observation: Observation) -> PerPatient:
+        """Return the line's value at the horizon; NaN where there is no line."""
         readings = self.readings_mg_dl
         readings[:-1] = readings[1:]
         readings[-1] = without_stuck(self.history, STEP_MIN, observation).cgm_mg_dl
@@ -47,7 +47,7 @@ class Forecast:
         offsets_min = is_known * (_AGES_MIN - mean_age_min)
         slope = (offsets_min * known_mg_dl).sum(axis=0) / (offsets_min**2).sum(axis=0)
         now_mg_dl = known_mg_dl.sum(axis=0) / count - slope * mean_age_min
-        self.ahead_mg_dl = now_mg_dl + ahead_min * slope
+        self.ahead_mg_dl = now_mg_dl + HORIZON_MIN * slope
         return self.ahead_mg_dl
 
     def signals(self, is_suspended: Mask) -> dict[str, np.ndarray]:
@@ -82,7 +82,7 @@ class LowSuspend(BasalBolus):
         self, state: SuspendState, observation: Observation
     ) -> tuple[SuspendState, Dose]:
         dose = super().step(state.calculator, observation)[1]
-        ahead_mg_dl = state.forecast.update(observation, HORIZON_MIN)
+        ahead_mg_dl = state.forecast.update(observation)
         before, reading = state.forecast.readings_mg_dl[-2:]
         stops = (reading < self.low_mg_dl) | (ahead_mg_dl < self.forecast_mg_dl)
         stops &= ~(state.stops[-1] & (reading > before))
@@ -137,7 +137,7 @@ class Hybrid(BasalBolus):
         return HybridState(
             super().start(profile, step_min),
             Forecast(profile),
-            InsulinOnBoard(len(profile), step_min, self.insulin_peak_min),
+            InsulinOnBoard(len(profile), step_min),
             np.full(len(profile), -DAY_MIN),
             Headroom(profile, step_min),
         )
@@ -152,8 +152,7 @@ class Hybrid(BasalBolus):
         has_bolused = observation.delivered_bolus_u > 0
         np.copyto(state.last_bolus_minute, minute - STEP_MIN, where=has_bolused)
 
-        # A trend fades, so it is carried on for two thirds of the horizon.
-        ahead_mg_dl = state.forecast.update(observation, 2 / 3 * HORIZON_MIN)
+        ahead_mg_dl = state.forecast.update(observation)
         need_u = (ahead_mg_dl - self.correction_target_mg_dl) / profile.correction_mg_dl_u
         need_u = np.fmax(need_u - np.maximum(on_board_u, 0.0) - meal_u, 0.0)
         night_min = (self.sleep_until - self.sleep_from) % DAY_MIN

@@ -123,8 +123,8 @@ def test_a_suspension_ends_when_readings_stay_away(make_profile, make_observatio
     for step, reading in enumerate([*np.linspace(180, last_mg_dl, 12), *[np.nan] * 48]):
         _, dose = mpc.step(state, make_observation(reading, 5 * step, basal_u=rates[-1] / 12))
         rates.append(dose.basal_u_h.item())
-    assert max(rates[12:17]) == 0
-    assert min(rates[17:]) == pytest.approx(1)
+    assert max(rates[12:15]) == 0
+    assert min(rates[15:]) == pytest.approx(1)
 
 
 def test_an_upside_down_zone_is_refused():

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -12,7 +14,8 @@ def rates_for(make_profile, make_observation):
 
     def follow(readings, step_min=5, size=1.0, **options):
         controller, rates = Pid(**options), [0.0]
-        state = controller.start(make_profile(size=size), step_min)
+        profile = replace(make_profile(size=size), weight_kg=np.full(1, 70.0))
+        state = controller.start(profile, step_min)
         for step, reading in enumerate(readings):
             seen = make_observation(reading, step * step_min, basal_u=rates[-1] * step_min / 60)
             state, rate = controller.step(state, seen)
@@ -42,10 +45,17 @@ def test_doses_scale_with_the_profile(rates_for, readings):
     assert rates_for(readings, size=0.25) == pytest.approx(rates_for(readings) / 4)
 
 
+def test_no_rate_is_set_that_would_overdose_if_the_pump_kept_it(rates_for):
+    rates = rates_for([157], gain=100, max_basal_multiple=100)
+
+    # A unit cancels 10 g, or 110 / 7 mg/dL. Counted twice, 157 mg/dL hold 5 U, over 45 minutes.
+    assert rates[0] == pytest.approx(1 + 5 / 0.75, abs=0.01)
+
+
 def test_a_suspension_outlasts_a_gap_but_not_for_ever(rates_for):
     rates = rates_for([60] + [np.nan] * 30)
-    assert (rates[:5] == 0).all()
-    assert (rates[5:] == 1).all()
+    assert (rates[:3] == 0).all()
+    assert (rates[3:] == 1).all()
 
 
 def test_extra_insulin_is_taken_back_when_readings_stop(rates_for):

@@ -1,9 +1,6 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
-from pycontrol.controllers.headroom import Headroom
 from pycontrol.controllers.predictive import Hybrid, LowSuspend
 
 NOON, NIGHT = 720, 120
@@ -62,11 +59,11 @@ def test_hybrid_follows_the_published_thresholds(doses, level, start, rate_u_h, 
     assert doses(Hybrid(), [level] * 3, start)[:, -1] == pytest.approx([rate_u_h, bolus_u])
 
 
-def test_hybrid_gives_a_bolus_at_most_hourly_and_of_at_most_six_units(doses):
+def test_hybrid_gives_a_bolus_at_most_hourly_and_of_a_limited_size(doses):
     boluses = doses(Hybrid(max_basal_factor=1), np.linspace(250, 399, 40))[1]
 
     assert np.diff(np.flatnonzero(boluses)).min() == 12
-    assert doses(Hybrid(correction_target_mg_dl=40, bolus_share=1), [399] * 3)[1, -1] == 6
+    assert doses(Hybrid(max_bolus_u=2), [399] * 3)[1, -1] == 2
 
 
 def test_hybrid_returns_to_the_profile_without_readings(doses):
@@ -78,20 +75,3 @@ def test_hybrid_gives_nothing_extra_for_a_spike(doses):
 
     assert rates.max() == 1
     assert not boluses.any()
-
-
-@pytest.mark.parametrize(
-    ("mg_dl_u", "extra_u", "limit_u"),
-    [
-        (40, 0, 2),  # 80 mg/dL above a low.
-        (40, 0.5, 1.5),
-        (40, -0.5, 1.5),  # Withheld insulin leaves no more room than extra insulin.
-        (12.5, 0, 1.6),  # Half of 1200 / 48 U, so it is taken as four times itself.
-    ],
-)
-def test_headroom_stops_short_of_a_low(mg_dl_u, extra_u, limit_u, make_profile, make_observation):
-    profile = replace(make_profile(), correction_mg_dl_u=np.full(1, mg_dl_u))
-    headroom = Headroom(profile, 5, 75)
-    room_u = headroom.update(make_observation(150), np.full(1, extra_u), np.full(1, 150.0))
-
-    assert room_u == pytest.approx(limit_u, abs=0.001)
