@@ -47,5 +47,5 @@ nav:
       - populations.md
       - sbml.md
   - Real data: [cgm-data.md, fitting.md]
-  - FMUs: [toolchain.md, engines.md, co-simulation.md]
+  - FMUs: [toolchain.md, engines.md, co-simulation.md, portable-fmus.md]
   - Reference: [speed.md, files.md, lockstep.md, architecture.md, api.md]

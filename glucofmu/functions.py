@@ -585,6 +585,7 @@ def export(
     controller: object = None,
     model: PathOrText | None = None,
     cohort: PathOrText | None = None,
+    portable: bool = False,
 ) -> Export:
     """Export a controller as an FMU, or a closed loop as an SSP. This needs `glucofmu[export]`.
 
@@ -593,10 +594,11 @@ def export(
         out: A new `.fmu` for the controller alone, or `.ssp` for the whole loop. By default
             `controller.fmu`, or `study.ssp` for a study.
         files: Files or folders that the controller reads from beside itself.
-        patient: The patient of an `.ssp`. By default the cohort's first.
+        patient: The one patient of an `.ssp`. By default it holds the whole cohort.
         controller: The controller of a study. By default its first.
         model: The model to export with, or to set the controller up for.
         cohort: The cohort, likewise.
+        portable: Whether the Modelica parts of an `.ssp` are portable FMUs.
 
     Returns:
         The `path` that was written, and `notes` on what the importing machine needs.
@@ -620,17 +622,25 @@ def build(
     cohort: str | None = None,
     library: Folders = None,
     seed: int = 0,
+    portable: bool = False,
+    fmi: Literal[2, 3] = 2,
 ) -> Path:
-    """Compile a Modelica model to an FMI 2 FMU. This needs `glucofmu toolchain install`.
+    """Compile a Modelica model to an FMU.
+
+    This needs `glucofmu toolchain install`, except for a portable FMU of a built-in model.
 
     Args:
         model: A built-in model, a class of GlucoFMU, a `.mo` file or a package's folder.
         class_name: The class, if the file holds several.
         out: A new `.fmu`. Without it, the FMU stays in the cache.
         patient: The patient whose values the FMU starts with, such as `"adult#003"`.
-        cohort: The CSV file or `"sample:N"` that holds that patient.
+        cohort: The cohort that holds that patient. Without a patient, `out` gets a parameter set
+            for each of its patients, and may be an `.ssp`.
         library: Folders of Modelica libraries that the model uses.
-        seed: The seed of that sample.
+        seed: The seed of a sampled cohort.
+        portable: Whether the FMU is for Windows, macOS and Linux, with saved states and
+            directional derivatives. This needs `glucofmu[export]`.
+        fmi: The FMI version. Only a portable FMU can be FMI 3.
 
     Returns:
         The path of the FMU.
@@ -658,13 +668,14 @@ def run_system(
     loops: Literal["solve", "delay"] = "solve",
     record_s: float | None = None,
     engine: Literal["fmpy", "pyfmi"] = "fmpy",
+    patient: str | None = None,
     out: PathOrText | None = None,
     progress: Progress | None = None,
 ) -> Result:
-    """Co-simulate a wired set of FMUs.
+    """Co-simulate an FMU or a wired set of them.
 
     Args:
-        path: An `.ssp` package, or an `.ssd` beside its FMUs.
+        path: An `.ssp` package, an `.ssd` beside its FMUs, or one `.fmu`.
         days: The length. By default the file's stop time, or else one day.
         seconds: The length, in place of `days`.
         step_s: The step in seconds of the components that have none of their own.
@@ -673,6 +684,7 @@ def run_system(
         loops: Whether algebraic loops are solved, or delayed by a step.
         record_s: The seconds between rows. By default, every step.
         engine: The library that runs the FMUs.
+        patient: The patient, if the file holds a cohort. By default its first.
         out: A folder for the run. Without it, the files are temporary.
         progress: Is called with the steps done and their total.
 

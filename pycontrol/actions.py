@@ -112,6 +112,7 @@ def export_source(
     controller: object = None,
     model: Path | str | None = None,
     cohort: Path | str | None = None,
+    portable: bool = False,
 ) -> Export:
     """Export a controller alone, or with the study that its file or the keywords describe."""
     from pycontrol.export.controller import export_controller
@@ -122,7 +123,7 @@ def export_source(
     paths = [Path(file).expanduser().absolute() for file in files]
     if not is_study and controller:
         raise InputError(f"'{source}' is the controller already. Leave out --controller.")
-    if not (is_study or out.suffix.lower() == ".ssp" or patient or model or cohort):
+    if not (is_study or out.suffix.lower() == ".ssp" or patient or model or cohort or portable):
         return export_controller(source, out, files=paths)
 
     from pycontrol.export.study import export_study
@@ -132,6 +133,7 @@ def export_source(
         out,
         patient=patient,
         files=paths,
+        portable=portable,
         controller=controller if is_study else source,
         model=model,
         cohort=cohort,

@@ -72,10 +72,10 @@ class Engine(Protocol):
         raise cannot_copy("An FMU engine")
 
 
-def cannot_copy(what: str) -> InputError:
+def cannot_copy(what: str, why: str = "") -> InputError:
     return InputError(
-        f"{what} cannot be copied, pickled or restored, because its state is inside an FMU. Use "
-        'engine="lockstep" with built-in devices, or repeat the run from its start and seed.'
+        f"{what} cannot be copied, pickled or restored, because its state is inside an FMU. {why}"
+        'Use engine="lockstep" with built-in devices, or repeat the run from its start and seed.'
     )
 
 

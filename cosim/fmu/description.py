@@ -27,6 +27,9 @@ _KEPT_UNUSED_S = 30 * 86400
 
 Interface: TypeAlias = Literal["co-simulation", "model-exchange"]
 
+OWN_TOOL = "glucofmu"  # The `generationTool` of a portable FMU.
+OWN_TOLERANCE = 2e-7  # The one that it proposes, and the loosest that its solver uses.
+
 LIMIT_XML_MB = 200
 _XML = "modelDescription.xml"
 _NOT_NUMBERS = ("String", "Binary", "Clock")
@@ -171,6 +174,7 @@ class Offer:
     needs_tool: bool  # Whether another program must be there to run it.
     variable_step: bool
     internal_step: float | None  # Co-Simulation: it moves only by multiples of this.
+    serializes_state: bool
     sees_every_step: bool  # Model Exchange: it must hear of each of the solver's steps.
 
 
@@ -194,6 +198,7 @@ class Fmu:
     unsupported: Mapping[str, str]  # Ports and parameters that cannot be used, and what they are.
     units: Mapping[str, BaseUnit]
     step: float | None  # The communication step that it proposes, in its own unit of time.
+    span: tuple[float, float | None] = (0.0, None)  # The start and stop that it proposes, likewise.
 
     def variable(self, name: str) -> Variable:
         if name not in self.variables:
@@ -342,6 +347,10 @@ def _describe(document: Any, path: Path, files: frozenset[str]) -> Fmu:
             or 0
         )
         or None,
+        span=(
+            float(getattr(document.defaultExperiment, "startTime", None) or 0),
+            float(getattr(document.defaultExperiment, "stopTime", None) or 0) or None,
+        ),
     )
 
 
@@ -352,6 +361,7 @@ def _offer(declared: Any) -> Offer:
         needs_tool=declared.needsExecutionTool,
         variable_step=getattr(declared, "canHandleVariableCommunicationStepSize", True),
         internal_step=float(getattr(declared, "fixedInternalStepSize", None) or 0) or None,
+        serializes_state=declared.canGetAndSetFMUstate and declared.canSerializeFMUstate,
         sees_every_step=getattr(declared, "needsCompletedIntegratorStep", False),
     )
 

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache, lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cosim.errors import InputError
 from cosim.fmu.calls import CallError, Calls, EndRequestError, Selection, console
@@ -83,6 +83,14 @@ class Instance(ABC):
     def get_text(self, name: str) -> str:
         return self._calls.get_text(self._fmu.texts[name])
 
+    def snapshot(self) -> Any:
+        """Return the state of a started instance, if its `Library` `saves_state`."""
+        return self._calls.save_state()
+
+    def restore(self, snapshot: Any) -> None:
+        """Put a started instance in the state of any instance of this FMU."""
+        self._calls.load_state(snapshot)
+
     @abstractmethod
     def step(self, time: float, size: float) -> None:
         """Move on by `size` from `time`, which is where the last step ended."""
@@ -127,6 +135,17 @@ class ModelExchange(Instance):
         if self._is_started and self._in_event:
             self._settle()
         return self._calls.get(selection)
+
+    def snapshot(self) -> Any:
+        if self._in_event:  # An FMU's state need not include its mode.
+            self._settle()
+        return super().snapshot(), self._next_event_time
+
+    def restore(self, snapshot: Any) -> None:
+        if self._in_event:
+            self._settle()
+        super().restore(snapshot[0])
+        self._next_event_time = snapshot[1]
 
     def step(self, time: float, size: float) -> None:
         if self._in_event:

@@ -14,7 +14,7 @@ from typing import Literal, TypeAlias
 
 from cosim.errors import InputError
 from cosim.fmu.calls import FATAL, CallError, Calls, console
-from cosim.fmu.description import Fmu, Interface, unpack
+from cosim.fmu.description import OWN_TOLERANCE, OWN_TOOL, Fmu, Interface, unpack
 from cosim.fmu.instance import (
     CoSimulation,
     Instance,
@@ -98,7 +98,9 @@ class Library:
         self.interface = interface or choose_interface(fmu, runner)
         check_runnable(fmu, self.interface, runner)
         self._runner = runner
-        self._tolerance = tolerance
+        # The default is for CVODE. A portable FMU's own solver is as exact at a looser one.
+        is_own = (fmu.tool, self.interface, tolerance) == (OWN_TOOL, "co-simulation", TOLERANCE)
+        self._tolerance = OWN_TOLERANCE if is_own else tolerance
         self._kind = (cache_dir(), fmu.digest, self.interface, runner, tolerance)
         self._instances: list[Instance] = []
         self._folders: dict[int, Path] = {}
@@ -159,6 +161,16 @@ class Library:
     def is_corrupt(self) -> bool:
         # OpenModelica says "fatal" when one instance's solver gives up, which a reset mends.
         return self._worst_status >= FATAL and not is_from_openmodelica(self.fmu)
+
+    @property
+    def saves_state(self) -> bool:
+        # OpenModelica may say that it does, and then restores wrong parameters.
+        offer = self.fmu.offers[self.interface]
+        return offer.serializes_state and not is_from_openmodelica(self.fmu)
+
+    def unloaded(self) -> "Library":
+        """Return one with the same settings and no instances, which can be pickled."""
+        return Library(self.fmu, self.interface, self._runner, self._tolerance)
 
     def memory_pool(self) -> MemoryPool | None:
         """Return the runtime's pool, if any. Only steps may lie between a mark and a drop."""

@@ -94,6 +94,7 @@ class _FmpyCalls:
     """What FMI 2 and 3 have in common."""
 
     _ENUMERATION: str
+    _SERIALIZE: tuple[str, str]  # FMPy's names for the way there and back.
 
     def __init__(self, fmu: Fmu, interface: Interface, folder: Path, **options: Any) -> None:
         identifier = fmu.offers[interface].identifier
@@ -141,6 +142,20 @@ class _FmpyCalls:
     def terminate(self) -> None:
         _checked(self._unit.terminate)
 
+    def save_state(self) -> bytes:
+        state = _checked(self._unit.getFMUState)
+        try:
+            return _checked(getattr(self._unit, self._SERIALIZE[0]), state)
+        finally:
+            _checked(self._unit.freeFMUState, state)
+
+    def load_state(self, saved: bytes) -> None:
+        state = _checked(getattr(self._unit, self._SERIALIZE[1]), saved)
+        try:
+            _checked(self._unit.setFMUState, state)
+        finally:
+            _checked(self._unit.freeFMUState, state)
+
     def enter_event_mode(self) -> None:
         _checked(self._unit.enterEventMode)
 
@@ -168,6 +183,7 @@ class _FmpyCalls:
 
 class Fmi2Calls(_FmpyCalls):
     _ENUMERATION = "Integer"
+    _SERIALIZE = ("serializeFMUstate", "deSerializeFMUstate")
 
     def __init__(self, fmu: Fmu, interface: Interface, folder: Path) -> None:
         super().__init__(fmu, interface, folder, callbacks=_CALLBACKS)
@@ -218,6 +234,7 @@ class Fmi2Calls(_FmpyCalls):
 
 class Fmi3Calls(_FmpyCalls):
     _ENUMERATION = "Int64"
+    _SERIALIZE = ("serializeFMUState", "deserializeFMUState")
 
     def __init__(self, fmu: Fmu, interface: Interface, folder: Path) -> None:
         super().__init__(fmu, interface, folder, logMessage=_log_fmi3)

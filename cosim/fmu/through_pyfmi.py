@@ -105,6 +105,20 @@ class PyfmiCalls:
             self.reset()
         del self._model, self._set, self._get
 
+    def save_state(self) -> Any:
+        state = _checked(self._model.get_fmu_state)
+        try:
+            return _checked(self._model.serialize_fmu_state, state)
+        finally:
+            _checked(self._model.free_fmu_state, state)
+
+    def load_state(self, saved: Any) -> None:
+        state = _checked(self._model.deserialize_fmu_state, saved)
+        try:
+            _checked(self._model.set_fmu_state, state)
+        finally:
+            _checked(self._model.free_fmu_state, state)
+
     def enter_event_mode(self) -> None:
         _checked(self._model.enter_event_mode)
 

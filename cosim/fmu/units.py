@@ -16,7 +16,8 @@ class Substance(NamedTuple):
 
 
 GLUCOSE = Substance(180.16)
-INSULIN = Substance(5808.0, mol_u=6e-9)  # Human insulin, at the usual 6 nmol to the unit.
+_INSULIN_MOL_U = 6e-9  # The usual 6 nmol to the unit.
+INSULIN = Substance(5808.0, _INSULIN_MOL_U)  # Human insulin.
 GLUCAGON = Substance(3482.8)
 
 _PREFIXES = {"": 1.0, "k": 1e3, "d": 0.1, "m": 1e-3, "u": 1e-6, "n": 1e-9, "p": 1e-12}
@@ -37,7 +38,9 @@ _SYMBOLS = {
     "1": (1.0, ""),
     "%": (0.01, ""),
 }
-_FACTOR = re.compile(r"([a-z]+|m3|1|%)(?:\^?(-?1))?")
+_FACTOR = re.compile(r"(m3|[a-z]+|1|%)(?:\^?(-?[1-3]))?")
+# FMI's base units. SI has no unit of activity, so U counts as the usual amount of insulin.
+_IN_SI = {"g": (1e-3, "kg", 1), "L": (1e-3, "m", 3), "U": (_INSULIN_MOL_U, "mol", 1)}
 
 
 def conversion(source: str, target: str, substance: Substance | None = None) -> float:
@@ -68,6 +71,25 @@ def is_dimensional(unit: str) -> bool:
         return bool(_parse(unit, None)[1])
     except InputError:
         return False
+
+
+def in_si(unit: str) -> tuple[float, dict[str, int]] | None:
+    """Return a unit's size in SI's base units, and their powers. None means that it is unknown."""
+    if plain := re.fullmatch(r"(m|K|A|cd|rad)([23]?)(?:/s([12]?))?", unit):
+        per_second = {} if plain[3] is None else {"s": -int(plain[3] or 1)}
+        return 1.0, {plain[1]: int(plain[2] or 1), **per_second}
+    if re.search("[A-Z]", re.sub(r"I?U\b|L\b|\bmM\b", "", unit)):  # S is not s, nor Mg mg.
+        return None
+    try:
+        size, powers = _parse(unit, None)
+    except InputError:
+        return None
+    in_base = Counter[str]()
+    for symbol, power in powers.items():
+        factor, base, times = _IN_SI.get(symbol, (1.0, symbol, 1))
+        size *= factor**power
+        in_base[base] += times * power
+    return float(f"{size:.15g}"), {base: power for base, power in in_base.items() if power}
 
 
 def _parse(unit: str, substance: Substance | None) -> tuple[float, dict[str, int]]:

@@ -21,6 +21,7 @@ from cosim.systems.structure import Stage, Transform
 
 LIMIT_MB = 50
 MAIN = "SystemStructure.ssd"
+PATIENTS = "resources/patients"  # In a package or an FMU, the folder with a set for each patient.
 _NEWEST_VERSION = 2
 _TRUTHS = {"true": 1.0, "false": 0.0}
 Units = Mapping[str, BaseUnit]
@@ -114,13 +115,17 @@ class Document:
         return Document(root, self.label, self.folder, self.package)
 
 
-def read_packed(archive: Path, entry: str, label: str) -> Document:
+def unpacked(archive: Path) -> Path:
     try:
         with archive.open("rb") as file:
             digest = hashlib.file_digest(file, "sha256").hexdigest()
     except OSError as error:
         raise InputError(f"Cannot open {archive}: {error.strerror}.") from None
-    folder = unpack(archive, f"{digest[:24]}-0")
+    return unpack(archive, f"{digest[:24]}-0")
+
+
+def read_packed(archive: Path, entry: str, label: str) -> Document:
+    folder = unpacked(archive)
     # Zipping a folder, not its contents, puts everything one level down.
     wrapped = (
         list(folder.glob(f"*/{MAIN}")) if entry == MAIN and not (folder / MAIN).exists() else []

@@ -1,17 +1,19 @@
 """Joins FMUs and systems by the ports of their roles, and writes them as an SSP 1.0 package."""
 
+import re
 import zipfile
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
+from functools import cache
+from pathlib import Path, PureWindowsPath
+from typing import Any, TypeAlias
 
-from jinja2 import Environment, StrictUndefined
+from jinja2 import StrictUndefined, Template
 
 from cosim.errors import InputError
 from cosim.files.output import atomic_path
 from cosim.fmu.units import conversion
-from cosim.systems.documents import MAIN
+from cosim.systems.documents import MAIN, PATIENTS
 from cosim.systems.ports import BoundRole
 from cosim.systems.structure import Component, Connector, Link, Pin, Stage, System, transformed
 
@@ -19,7 +21,20 @@ _TEMPLATE = Path(__file__).with_name(f"{MAIN}.jinja")
 _INDEX = """<!doctype html><meta charset="utf-8"><title>{{ name }}</title>
 {% for note in notes %}<p>{{ note }}</p>{% endfor %}
 """
+_SET = """<?xml version="1.0" encoding="UTF-8"?>
+<ssv:ParameterSet version="1.0" name="{{ name }}" generationTool="glucofmu"
+    xmlns:ssv="http://ssp-standard.org/SSP1/SystemStructureParameterValues">
+  <ssv:Parameters>
+    {% for variable, type, value in bound %}
+    <ssv:Parameter name="{{ variable }}"><ssv:{{ type }} value="{{ value }}"/></ssv:Parameter>
+    {% endfor %}
+  </ssv:Parameters>
+</ssv:ParameterSet>
+"""
 _IMPLEMENTATIONS = {"co-simulation": "CoSimulation", "model-exchange": "ModelExchange"}
+
+# A patient's name, and the values of each component.
+PatientValues: TypeAlias = tuple[str, Mapping[str, Mapping[str, float | str]]]
 
 
 class Assembly:
@@ -82,43 +97,86 @@ class Assembly:
         return Pin(part if is_alone else f"{part}_{pin.component}", pin.variable)
 
 
-def write_package(system: System, out: Path, notes: Iterable[str]) -> None:
-    """Write the components, their values and the links, replacing any file at `out`."""
-    shown = {pin: None for link in system.links for pin in link[:2]}
-    shown |= {c.source: None for c in system.connectors.values() if isinstance(c.source, Pin)}
-    components = [
-        {
-            "name": name,
-            "implementation": _IMPLEMENTATIONS.get(each.interface or "", "any"),
-            "connectors": [
-                (pin.variable, system.variable(pin).causality, _type(system, pin))
-                for pin in shown
-                if pin.component == name
-            ],
-            "bound": [_bound(system, Pin(name, key), v) for key, v in each.values.items()],
-            "step_s": each.step_s,
-            "time_unit": {60.0: "min", 3600.0: "h", 86400.0: "d", 1e-3: "ms"}.get(each.time_unit_s),
-        }
-        for name, each in system.components.items()
-    ]
-    environment = Environment(
-        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    text = environment.from_string(_TEMPLATE.read_text(encoding="utf-8")).render(
-        system=system,
-        name=out.stem,
-        components=components,
-        links=[_connection(system, link) for link in system.links],
-    )
+def write_package(
+    system: System, out: Path, notes: Iterable[str], patients: Iterable[PatientValues] = ()
+) -> None:
+    """Write the components, their values and the links, replacing any file at `out`.
+
+    Each of the `patients` gets a parameter set, and a variant of the system with those values
+    inline, since not every tool follows a binding to a file.
+    """
     with (
         atomic_path(out) as partial,
         zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED) as archive,
     ):
-        archive.writestr(MAIN, text)
+        archive.writestr(MAIN, _structure(system, out.stem))
         for name, component in system.components.items():
             archive.write(component.fmu.path, f"resources/{name}.fmu", zipfile.ZIP_STORED)
-        page = environment.from_string(_INDEX).render(name=out.stem, notes=notes)
-        archive.writestr("documentation/index.html", page)
+        for stem, patient, variant in write_parameter_sets(archive, system, patients):
+            archive.writestr(f"{stem}.ssd", _structure(variant, patient))
+        archive.writestr("documentation/index.html", _render(_INDEX, name=out.stem, notes=notes))
+
+
+def write_parameter_sets(
+    archive: zipfile.ZipFile, system: System, patients: Iterable[PatientValues]
+) -> list[tuple[str, str, System]]:
+    """Add an .ssv for each patient. Return each one's file stem, name and system.
+
+    With several components, a parameter is named `component.variable`.
+    """
+    taken, written = {Path(MAIN).stem.lower()}, []
+    for patient, values in patients:
+        stem = re.sub(r"[^\w-]", "_", patient, flags=re.ASCII)[:60]
+        while stem.lower() in taken or PureWindowsPath(stem).is_reserved():
+            stem += f"_{len(written) + 1}"
+        taken.add(stem.lower())
+        components = {n: replace(c, values=values[n]) for n, c in system.components.items()}
+        bound = [
+            (f"{name}.{variable}" if len(components) > 1 else variable, *typed)
+            for name, component in components.items()
+            for variable, *typed in _bindings(system, name, component)
+        ]
+        archive.writestr(f"{PATIENTS}/{stem}.ssv", _render(_SET, name=patient, bound=bound))
+        written.append((stem, patient, replace(system, components=components)))
+    return written
+
+
+def _structure(system: System, name: str) -> str:
+    shown = {pin: None for link in system.links for pin in link[:2]}
+    shown |= {c.source: None for c in system.connectors.values() if isinstance(c.source, Pin)}
+    components = [
+        {
+            "name": label,
+            "implementation": _IMPLEMENTATIONS.get(each.interface or "", "any"),
+            "connectors": [
+                (pin.variable, system.variable(pin).causality, _type(system, pin))
+                for pin in shown
+                if pin.component == label
+            ],
+            "bound": _bindings(system, label, each),
+            "step_s": each.step_s,
+            "time_unit": {60.0: "min", 3600.0: "h", 86400.0: "d", 1e-3: "ms"}.get(each.time_unit_s),
+        }
+        for label, each in system.components.items()
+    ]
+    links = [_connection(system, link) for link in system.links]
+    text = _TEMPLATE.read_text(encoding="utf-8")
+    return _render(text, system=system, name=name, components=components, links=links)
+
+
+@cache
+def _compiled(text: str) -> Template:
+    return Template(
+        text, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+
+
+def _render(text: str, /, **values: object) -> str:
+    return _compiled(text).render(**values)
+
+
+def _bindings(system: System, name: str, component: Component) -> list[tuple[str, str, object]]:
+    return [_bound(system, Pin(name, key), value) for key, value in component.values.items()]
 
 
 def _type(system: System, pin: Pin) -> str:

@@ -53,6 +53,7 @@ class Experiment(Stepping):
     days: PositiveFloat | None = None  # By default, the file's own experiment, or else one day.
     seconds: PositiveFloat | None = None
     record_s: PositiveFloat | None = None  # The time between rows. By default, one tick.
+    patient: str | None = None  # Of an exported cohort. By default, its first.
 
     def duration_s(self, system: System) -> float:
         if self.days and self.seconds:
@@ -70,7 +71,7 @@ class Simulation:
 def simulate_system(
     system: System | Path | str, progress: Progress = lambda done, total: None, **settings: Any
 ) -> Simulation:
-    """Run an .ssp or .ssd. `settings` are the fields of `Experiment`; None leaves one out.
+    """Run an .ssp, .ssd or .fmu. `settings` are the fields of `Experiment`; None leaves one out.
 
     Each row holds the values at its own time, from the consistent start to the first
     communication point at or past the end. If an FMU ends the simulation sooner, so do the rows,
@@ -78,7 +79,7 @@ def simulate_system(
     """
     given = {key: value for key, value in settings.items() if value is not None}
     experiment = validate(Experiment, given, "The options")
-    system = system if isinstance(system, System) else read_system(system)
+    system = system if isinstance(system, System) else read_system(system, experiment.patient)
     duration_s = experiment.duration_s(system)
     plan = make_plan(system, experiment, default_step_s(system, duration_s))
     every, n_rows = _rows(plan, duration_s, experiment.record_s)

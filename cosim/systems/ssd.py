@@ -5,12 +5,15 @@ from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
+from xml.etree.ElementTree import Element, SubElement
 
 from cosim.errors import InputError, suggest
-from cosim.files.paths import SYSTEMS
-from cosim.fmu.description import BaseUnit, Variable
+from cosim.fmu.description import BaseUnit, Variable, read_fmu
+from cosim.fmu.port_map import PortMap
 from cosim.systems.documents import (
     MAIN,
+    PATIENTS,
     Binding,
     Document,
     Units,
@@ -21,6 +24,7 @@ from cosim.systems.documents import (
     substance_of,
     transformation,
     unit_change,
+    unpacked,
 )
 from cosim.systems.hierarchy import Hierarchy, Node, annotated
 from cosim.systems.structure import Connector, Inlet, Link, Pin, System, Transform, transformed
@@ -218,21 +222,64 @@ def value_fault(variable: Variable, value: float) -> str | None:
     return None
 
 
-def read_system(path: Path | str) -> System:
-    """Return the system in an .ssp, an .ssd or an unpacked package, or raise `InputError`."""
+def read_system(path: Path | str, patient: str | None = None) -> System:
+    """Return the system in an .ssp, an .ssd, an unpacked package or an FMU, or raise `InputError`.
+
+    `patient` chooses one of those that an exported cohort holds.
+    """
     path = Path(path).expanduser()
     if path.is_dir():
         path /= MAIN
-    if path.suffix.lower() not in SYSTEMS:
-        raise InputError(f"{path} is not a system. Give an .ssp package or an .ssd file.")
-    is_packed = path.suffix.lower() == ".ssp"
-    document = read_packed(path, MAIN, str(path)) if is_packed else read_xml(path, str(path))
+    match path.suffix.lower():
+        case ".fmu":
+            document = _around_fmu(path)
+        case ".ssp":
+            document = read_packed(path, MAIN, str(path))
+        case ".ssd":
+            document = read_xml(path, str(path))
+        case _:
+            raise InputError(f"{path} is not a system. Give an .ssp package, an .ssd or an .fmu.")
+    if patient is not None:
+        document = _for_patient(path, document, patient)
     hierarchy = Hierarchy()
     own = hierarchy.add_document(document)
     if not hierarchy.components:
         raise document.error("the system has no components. Add a <Component> for each FMU.")
     system = Flattener(hierarchy).system(path, own)
     return _with_experiment(system, document)
+
+
+def _around_fmu(path: Path) -> Document:
+    """Return a system of this FMU alone, with the experiment that it proposes."""
+    fmu, root = read_fmu(path), Element("SystemStructureDescription")
+    elements = SubElement(SubElement(root, "System"), "Elements")
+    SubElement(elements, "Component", name=path.stem, source=f"./{quote(path.name)}")
+    (start, stop), unit_s = fmu.span, PortMap().time_unit_s(fmu)
+    experiment = SubElement(root, "DefaultExperiment", startTime=repr(start * unit_s))
+    # Modelica's default of one second is no run for a patient.
+    if stop and (stop > 1 or "plasmaGlucose" not in fmu.variables):
+        experiment.set("stopTime", repr(stop * unit_s))
+    return Document(root, str(path), path.parent, None)
+
+
+def _for_patient(path: Path, document: Document, patient: str) -> Document:
+    """Return that patient's variant of a package, or an FMU's system with that set bound."""
+    is_fmu = path.suffix.lower() == ".fmu"
+    folder = unpacked(path) if is_fmu else document.folder
+    sets = {
+        read_xml(file, f"{path} ({file.name})").root.get("name", ""): file
+        for file in sorted(folder.glob(f"{PATIENTS}/*.ssv"))
+    }
+    by_any_case = {name.lower(): file for name, file in sets.items()}
+    if not (file := sets.get(patient.strip()) or by_any_case.get(patient.strip().lower())):
+        remedy = suggest(patient, sets) if sets else "It holds no cohort, so leave out --patient."
+        raise InputError(f"{path} has no patient '{patient}'. {remedy}")
+    if not is_fmu:
+        return document.follow(f"{file.stem}.ssd", f"the patient '{patient}'")
+    (component,) = children(document.root, "System/Elements/Component")
+    binding = {"source": f"{PATIENTS}/{quote(file.name)}", "sourceBase": "component"}
+    SubElement(SubElement(component, "ParameterBindings"), "ParameterBinding", binding)
+    return document
 
 
 def _with_experiment(system: System, document: Document) -> System:

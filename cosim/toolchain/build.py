@@ -4,18 +4,20 @@ import os
 import re
 import shutil
 import zipfile
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from cosim.errors import ToolchainError
+from cosim.equations.document import EquationsFile
+from cosim.errors import InputError, ToolchainError
 from cosim.files.output import atomic_path
 from cosim.paths import EQUATIONS_DIR, IN_CHECKOUT, cache_dir
 from cosim.toolchain.compiler import OMC_VERSION, OWN_OMC, Compiler, cache_lock, chosen_compiler
 from cosim.toolchain.source import Source, digest_of
-from cosim.toolchain.translate import find_class, run_script, source_digest
+from cosim.toolchain.translate import cached_equations, find_class, run_script, source_digest
 
 # Hidden symbols keep two FMUs in one process apart, and let calls within one skip the PLT.
 C_FLAGS = "-O2 -DNDEBUG -w -fvisibility=hidden"
@@ -104,7 +106,8 @@ class CachedFmu:
 
     @property
     def path(self) -> Path:
-        recipe = [(_FILES / name).read_bytes() for name in ("scripts/export.mos", "NOTICE.txt")]
+        steps = ("scripts/export.mos", "starts.py", "NOTICE.txt")
+        recipe = [(_FILES / name).read_bytes() for name in steps]
         version = chosen_compiler().version
         patches = str(patches_for(self.source.class_name))
         key = digest_of(self.digest, version, C_FLAGS, patches, self.note, *recipe)
@@ -158,6 +161,11 @@ def _build(source: Source, note: str, target: Path) -> None:
         run_script("export", source, folder, writes="exported.txt")
         (tree,) = folder.glob("*.fmutmp")
         patch_runtime(chosen_compiler(), tree / "sources", source.class_name)
+        if b'causality="input"' in (tree / "modelDescription.xml").read_bytes():
+            from cosim.toolchain.starts import write_starts  # Its parser is slow to import.
+
+            with suppress(InputError):  # A start that cannot be followed stays as omc left it.
+                write_starts(tree, EquationsFile.read(cached_equations(source)))
         compile_binary(chosen_compiler(), tree / "sources")
         notice = tree / "documentation" / "licenses" / "license.txt"
         notice.parent.mkdir(parents=True, exist_ok=True)

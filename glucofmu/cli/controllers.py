@@ -170,7 +170,7 @@ def export(
         Option("--with", help="A file or folder that the controller reads from beside itself."),
     ] = None,
     patient: Annotated[
-        str | None, Option(help="The patient of an .ssp. By default the cohort's first.")
+        str | None, Option(help="The one patient of an .ssp. By default, the whole cohort.")
     ] = None,
     controller: Annotated[
         str | None, Option(help="The controller of a study. By default its first.")
@@ -179,6 +179,9 @@ def export(
         str | None, Option(help="The model to export with, or to set the controller up for.")
     ] = None,
     cohort: Annotated[str | None, Option(help="The cohort, likewise.")] = None,
+    portable: Annotated[
+        bool, Option("--portable", help="Make the Modelica parts of an .ssp portable FMUs.")
+    ] = False,
 ) -> None:
     """Export a controller or a study for other tools, and say what they will need."""
     done = glucofmu.export(
@@ -189,6 +192,7 @@ def export(
         controller=controller,
         model=model,
         cohort=cohort,
+        portable=portable,
     )
     typer.echo("\n".join([f"Wrote {done.path}", *done.notes]))
 

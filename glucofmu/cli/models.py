@@ -26,15 +26,28 @@ def build(
         str | None, Option(help="Start from this patient's values, such as adult#003.")
     ] = None,
     cohort: Annotated[
-        str | None, Option(help="The CSV file or sample:N that holds that patient.")
+        str | None, Option(help="The cohort of that patient. Alone, a parameter set for each one.")
     ] = None,
     seed: Annotated[int, Option(min=0, help="The seed of that sample.")] = 0,
+    portable: Annotated[
+        bool, Option("--portable", help="For Windows, macOS and Linux, with saved states.")
+    ] = False,
+    fmi: Annotated[int, Option(min=2, max=3, help="The FMI version; 3 needs --portable.")] = 2,
 ) -> None:
-    """Compile a Modelica model to an FMI 2 FMU, and print its path."""
+    """Compile a Modelica model to an FMU, and print its path."""
     from cosim.actions.standalone import export_fmu
 
     typer.echo(
-        export_fmu(model, class_name=class_name, out=out, patient=patient, cohort=cohort, seed=seed)
+        export_fmu(
+            model,
+            class_name=class_name,
+            out=out,
+            patient=patient,
+            cohort=cohort,
+            seed=seed,
+            portable=portable,
+            fmi=fmi,
+        )
     )
 
 
@@ -150,7 +163,7 @@ def fit(
 
 
 def system(
-    file: Annotated[Path, Argument(help="An .ssp package, or an .ssd beside its FMUs.")],
+    file: Annotated[Path, Argument(help="An .ssp package, an .ssd beside its FMUs, or one .fmu.")],
     days: Annotated[
         float | None, Option(help="How long. By default the file's stop time, or one day.")
     ] = None,
@@ -166,8 +179,11 @@ def system(
         float | None, Option(help="Seconds between rows. By default, every step.")
     ] = None,
     engine: Annotated[str, Option(help="fmpy or pyfmi.")] = "fmpy",
+    patient: Annotated[
+        str | None, Option(help="The patient, if the file holds a cohort. By default its first.")
+    ] = None,
 ) -> None:
-    """Run a wired set of FMUs, and write the value of every connector."""
+    """Run an FMU or a wired set of them, and write the value of every connector."""
     from cosim.actions.system_run import SIGNALS, run_system
     from cosim.files.output import REPORT
 
@@ -189,6 +205,7 @@ def system(
             loops=loops,
             record_s=record,
             engine=engine,
+            patient=patient,
         )
     plan, signals = run.simulation.plan, run.simulation.signals
     for note in plan.system.notes:

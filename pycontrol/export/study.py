@@ -1,6 +1,6 @@
-"""Makes an SSP package of one closed loop of a study: a patient, devices, a controller, meals."""
+"""Makes an SSP package of a study's closed loop: a patient, devices, a controller, meals."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -8,12 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from cosim import traces
-from cosim.arrays import Floats
 from cosim.cohorts.cohort import Cohort
 from cosim.devices.catalog import Sensor
 from cosim.devices.from_fmus import bind_device, seeds_for
-from cosim.engines.protocol import inputs_at_rest
+from cosim.equations.document import EquationsFile
 from cosim.errors import InputError, suggest
 from cosim.files.output import refuse_existing
 from cosim.files.paths import absolute, restores_working_folder
@@ -23,17 +21,17 @@ from cosim.master.master import run_keys
 from cosim.master.setup import Setup, World
 from cosim.models.interface import INPUTS, OUTPUTS
 from cosim.models.model import Model
-from cosim.randomness import Keys, text_keys
-from cosim.scenarios.events import ANNOUNCED
-from cosim.scenarios.scenario import Scenario
-from cosim.scenarios.schedule import DRIVERS, EventSchedule
+from cosim.portable.build import build_portable
+from cosim.randomness import text_keys
 from cosim.systems.package import Assembly, write_package
 from cosim.systems.plan import Stepping, make_plan
 from cosim.systems.ports import BoundRole, Role, WiredSystem, Wiring, bind_role
 from cosim.systems.structure import Component, Connector, Inlet, Pin, Stage, System
-from cosim.toolchain.build import build_class, build_source
+from cosim.toolchain.build import build_source
 from cosim.toolchain.source import Source
+from cosim.toolchain.translate import cached_equations
 from pycontrol.export.controller import Export, clock_of, export_controller
+from pycontrol.export.schedule import UNITS, drawn_schedule
 from pycontrol.plugins.arm import Arm
 from pycontrol.plugins.fmu import FmuController
 from pycontrol.plugins.fmu_interface import PROFILE
@@ -43,20 +41,19 @@ from pycontrol.trials.study import Study, load_study
 
 STEP_S = 60.0
 
-LIMIT_CHANGES = 5000
-UNITS = {port: INPUTS[port].unit for port in ("carbs", *DRIVERS)} | {"announcedCarbs": "g"}
 _SCENARIO = Role("scenario", {port: Socket(False, unit) for port, unit in UNITS.items()}, ())
-_EARLY_S = 1e-3  # So that a master that sums its steps cannot arrive just before a change.
+
+Build = Callable[[Source], Path]
 
 
-def bind_patient(model: Model, one: Cohort) -> BoundRole:
-    values = {name: float(column[0]) for name, column in one.parameters.items()}
+def bind_patient(model: Model, *, portable: bool) -> tuple[BoundRole, Mapping[str, Pin]]:
+    """Return the model in its role, and the pin of each parameter."""
     if isinstance(wired := model.binary, WiredSystem):
-        fixed = {wired.pins[name]: value for name, value in values.items()}
-        return BoundRole(system=wired.system, wiring=wired.wiring, fixed=fixed)
+        return BoundRole(system=wired.system, wiring=wired.wiring, fixed={}), wired.pins
+    equations = model.equations_file if portable else None
+    path = build_portable(EquationsFile.read(equations)) if equations else model.binary.ensure()
     component = Component(
-        fmu=read_fmu(model.binary.ensure()),
-        values=values,
+        fmu=read_fmu(path),
         interface=getattr(model.binary, "interface", None),
         time_unit_s=model.time_unit_s,
     )
@@ -68,10 +65,11 @@ def bind_patient(model: Model, one: Cohort) -> BoundRole:
         else:
             outlets[name] = Connector(pin, (Stage(1 / port.scale),), OUTPUTS[name].unit)
     system = System(path=component.fmu.path, components={"patient": component})
-    return BoundRole(system=system, wiring=Wiring(inlets=inlets, outlets=outlets), fixed={})
+    bound = BoundRole(system=system, wiring=Wiring(inlets=inlets, outlets=outlets), fixed={})
+    return bound, {name: Pin("patient", name) for name in model.parameters}
 
 
-def bind_sensor(sensor: Sensor, notes: list[str]) -> BoundRole:
+def bind_sensor(sensor: Sensor, notes: list[str], build: Build) -> BoundRole:
     if sensor.fmu:
         return bind_device(sensor)
     parameters = {
@@ -92,10 +90,10 @@ def bind_sensor(sensor: Sensor, notes: list[str]) -> BoundRole:
     if listed := [text for text, applies in differences.items() if applies]:
         notes.append(f"The FMU that stands for the sensor {sensor.name} {', and '.join(listed)}.")
     stand_in = sensor.model_copy(update={"parameters": parameters})
-    return bind_device(stand_in, build_class("GlucoFMU.Devices.Cgm"))
+    return bind_device(stand_in, build(Source("GlucoFMU.Devices.Cgm")))
 
 
-def bind_pump(setup: Setup, notes: list[str]) -> BoundRole:
+def bind_pump(setup: Setup, notes: list[str], build: Build) -> BoundRole:
     pump, has_pens = setup.pump, setup.therapy == "pens"
     if pump.fmu and not has_pens:
         return bind_device(pump)
@@ -110,7 +108,7 @@ def bind_pump(setup: Setup, notes: list[str]) -> BoundRole:
     elif pump.pulse_u or pump.reservoir_u:
         notes.append(f"The FMU that stands for the pump {pump.name} has no pulses or reservoir.")
     stand_in = pump.model_copy(update={"parameters": parameters, "fmu": None, "ports": None})
-    return bind_device(stand_in, build_class("GlucoFMU.Devices.Pump"))
+    return bind_device(stand_in, build(Source("GlucoFMU.Devices.Pump")))
 
 
 @restores_working_folder
@@ -120,13 +118,15 @@ def export_study(
     *,
     patient: str | None = None,
     files: Iterable[Path] = (),
+    portable: bool = False,
     **settings: Any,
 ) -> Export:
-    """Write the loop of one patient with the study's first model and controller, as an .ssp.
+    """Write the loop of the study's first model and controller, as an .ssp.
 
     An .fmu gets that controller alone, set up as it is in this study. `settings` are keys of a
-    study file, and override it. `patient` is by default the cohort's first, and `files` are as in
-    `export_controller`. Nothing is overwritten.
+    study file, and override it. Without `patient`, it has a parameter set for each of the cohort.
+    `files` are as in `export_controller`, and `portable` makes the Modelica parts portable FMUs.
+    Nothing is overwritten.
     """
     study, out = load_study(study, **settings), absolute(out)
     files = [absolute(path) for path in files]
@@ -135,6 +135,10 @@ def export_study(
     is_alone = out.suffix.lower() == ".fmu"
     if is_alone and patient:
         raise InputError("--patient is for an .ssp. An FMU takes the profile as parameters.")
+    if is_alone and portable:
+        raise InputError(
+            "--portable is for the Modelica parts of an .ssp. A controller's FMU runs Python."
+        )
     refuse_existing(out)
     choice = study.controllers[0]
     if choice.changes or (study.run_in and not is_alone):
@@ -146,13 +150,24 @@ def export_study(
     world = arm.world
     if world.cohort.schedule:
         raise InputError("An export cannot follow settings by time of day. Give flat settings.")
-    one = _one_patient(world.patients(np.arange(len(world.cohort))), patient)
-    notes = [f"Patient {one.names[0]} of {Path(world.model.name).name}, under {arm.name}."]
+    cohort = world.patients(np.arange(len(world.cohort)))
+    cohort = cohort if patient is None else _one_patient(cohort, patient)
+    notes = [f"Patient {cohort.names[0]} of {Path(world.model.name).name}, under {arm.name}."]
+    if len(cohort) > 1:
+        notes.append(
+            f"Each of the {len(cohort):,} patients has a parameter set and a variant of the "
+            "system. Choose one with `glucofmu system --patient`."
+        )
+    if world.model.starts_at_rest:
+        notes.append("The patient starts as its model does, and is not first brought to rest.")
 
     with TemporaryDirectory(prefix="glucofmu-") as scratch:
         controller = _bind_controller(arm, choice, files, Path(scratch), notes)
-        assembly = _assemble(world, one, controller, notes)
-        system = assembly.system(out, STEP_S, 60.0 * world.n_steps * world.step_min)
+        systems = [
+            assembly.system(out, STEP_S, 60.0 * world.n_steps * world.step_min)
+            for assembly in _assemblies(world, cohort, controller, notes, portable=portable)
+        ]
+        system = systems[0]
         plan = make_plan(system, Stepping(), STEP_S)
         components = {}
         for name, component in system.components.items():
@@ -166,15 +181,19 @@ def export_study(
                 notes.append(
                     f"'{name}' does not count time in seconds, as other tools will assume."
                 )
-        write_package(replace(system, components=components), out, notes)
+        patients = [
+            (name, {label: component.values for label, component in each.components.items()})
+            for name, each in zip(cohort.names, systems, strict=True)
+        ]
+        write_package(replace(system, components=components), out, notes, patients)
     return Export(out, tuple(notes))
 
 
-def _one_patient(cohort: Cohort, name: str | None) -> Cohort:
+def _one_patient(cohort: Cohort, name: str) -> Cohort:
     names = [each.lower() for each in cohort.names]
-    if name is not None and name.strip().lower() not in names:
+    if name.strip().lower() not in names:
         raise InputError(f"The study has no patient '{name}'. {suggest(name, cohort.names)}")
-    return cohort.take(np.array([0 if name is None else names.index(name.strip().lower())]))
+    return cohort.take(np.array([names.index(name.strip().lower())]))
 
 
 def _bind_controller(
@@ -199,36 +218,50 @@ def _export_controller(arm: Arm, choice: ArmChoice, files: Iterable[Path], out: 
     )
 
 
-def _assemble(world: World, one: Cohort, controller: BoundRole, notes: list[str]) -> Assembly:
-    setup, first = world.setup, np.zeros(1, dtype=np.int64)
-    keys = run_keys(text_keys(one.names), first, first + setup.seed, first)
-    context = {port: getattr(one.profile, field)[0] for port, field in PROFILE.items()}
-    context["startTimeOfDay"] = world.scenario.start
-
-    def seeded(role: str) -> dict[str, float]:
-        return context | {"seed": seeds_for(keys, role)[0]}
-
-    # In this order, Gauss-Seidel stepping passes a reading round the loop within one step.
-    assembly = Assembly()
+def _assemblies(
+    world: World, cohort: Cohort, controller: BoundRole, notes: list[str], *, portable: bool
+) -> Iterator[Assembly]:
+    """Yield each patient's loop. They differ only in their values."""
+    setup, first = world.setup, np.zeros(len(cohort), dtype=np.int64)
+    keys = run_keys(text_keys(cohort.names), first, first + setup.seed, first)
+    build = _portable_fmu if portable else build_source
+    pump, sensor = bind_pump(setup, notes, build), bind_sensor(setup.sensor, notes, build)
+    patient, pins = bind_patient(world.model, portable=portable)
+    weights_kg = cohort.parameters.get("weight", cohort.profile.weight_kg)
+    schedule = drawn_schedule(world, cohort.names, weights_kg, keys)
+    scenario = schedule and bind_role(_SCENARIO, build(schedule.source), None, {})
+    meals = setup.meals and bind_device(setup.meals)
+    if meals and scenario and scenario.has("carbs"):
+        raise InputError("An exported study takes meals from one source. Use an FMU or a scenario.")
+    if setup.meals and setup.meals.announced and controller.has("announcedCarbs"):
+        notes.append("The meals of the meal source are not announced to the controller.")
     # A trial's sensor holds each reading until the next, but the FMU of one is continuous.
     clock = clock_of(world) | {"sensorInterval": setup.sensor.interval_min}
-    assembly.add("controller", controller, context | clock)
-    assembly.add("pump", bind_pump(setup, notes), seeded("pump"))
-    assembly.add("patient", bind_patient(world.model, one))
-    assembly.add("sensor", bind_sensor(setup.sensor, notes), seeded("sensor"))
-    weight_kg = one.parameters.get("weight", one.profile.weight_kg)
-    if schedule := schedule_fmu(world, one.names[0], weight_kg, keys):
-        assembly.add("scenario", bind_role(_SCENARIO, schedule, None, {}))
-    if setup.meals:
-        if assembly.has("scenario", "carbs"):
-            raise InputError(
-                "An exported study takes meals from one source. Use an FMU or a scenario."
-            )
-        assembly.add("meals", bind_device(setup.meals), seeded("meal source"))
-        if setup.meals.announced and assembly.has("controller", "announcedCarbs"):
-            notes.append("The meals of the meal source are not announced to the controller.")
-    _wire(assembly, senses_plasma=not setup.sensor.fmu and setup.sensor.reads == "plasma")
-    return assembly
+    seeds = {role: seeds_for(keys, role) for role in ("pump", "sensor", "meal source")}
+
+    for row in range(len(cohort)):
+        context = {port: getattr(cohort.profile, field)[row] for port, field in PROFILE.items()}
+        context["startTimeOfDay"] = world.scenario.start
+        seeded = {role: context | {"seed": each[row]} for role, each in seeds.items()}
+        own = {pins[name]: float(column[row]) for name, column in cohort.parameters.items()}
+        # In this order, Gauss-Seidel stepping passes a reading round the loop within one step.
+        assembly = Assembly()
+        assembly.add("controller", controller, context | clock)
+        assembly.add("pump", pump, seeded["pump"])
+        assembly.add("patient", replace(patient, fixed=own))
+        assembly.add("sensor", sensor, seeded["sensor"])
+        if schedule and scenario:
+            (part,) = scenario.system.components
+            own = {Pin(part, name): float(each[row]) for name, each in schedule.parameters.items()}
+            assembly.add("scenario", replace(scenario, fixed=own))
+        if meals:
+            assembly.add("meals", meals, seeded["meal source"])
+        _wire(assembly, senses_plasma=not setup.sensor.fmu and setup.sensor.reads == "plasma")
+        yield assembly
+
+
+def _portable_fmu(source: Source) -> Path:
+    return build_portable(EquationsFile.read(cached_equations(source)))
 
 
 def _wire(assembly: Assembly, *, senses_plasma: bool) -> None:
@@ -263,61 +296,3 @@ def _wire(assembly: Assembly, *, senses_plasma: bool) -> None:
     join("meals", "carbs", "patient")
     for port in UNITS:
         join("scenario", port, "controller" if port == "announcedCarbs" else "patient")
-
-
-def schedule_fmu(world: World, patient: str, weight_kg: Floats, keys: Keys) -> Path | None:
-    """Return an FMU with an output for each of `UNITS` that the run uses, if it uses any."""
-    (scenario,) = world.scenario.for_patients([patient])
-    if parts := [
-        part
-        for part in ("faults", "rescue", "boluses", "habits", "inputs")
-        if getattr(scenario, part)
-    ]:
-        raise InputError(
-            f"The scenario '{scenario.name}' has {' and '.join(parts)}, which an exported study "
-            "cannot carry. Take them out, or export the patient and the controller alone."
-        )
-    by_minute = _played(world, scenario, weight_kg, keys)
-    rests = {port: spec.rest for port, spec in INPUTS.items()}
-    used = {port: v for port, v in by_minute.items() if (v != rests.get(port, 0.0)).any()}
-    changes = {port: np.flatnonzero(np.diff(v, prepend=np.nan)) for port, v in used.items()}
-    if sum(map(len, changes.values())) > LIMIT_CHANGES:
-        raise InputError(
-            f"The scenario changes more than {LIMIT_CHANGES:,} times in {world.days:g} days, "
-            "which is too often to export. Export fewer days."
-        )
-    lines = [
-        f'  output Real {port}(unit="{UNITS[port]}") =\n'
-        f"    noEvent({_choice(minutes.tolist(), used[port][minutes].tolist())});\n"
-        for port, minutes in changes.items()
-    ]
-    text = f'model Scenario "What one patient eats and does"\n{"".join(lines)}end Scenario;\n'
-    return build_source(Source("Scenario", variant=text)) if used else None
-
-
-def _played(world: World, scenario: Scenario, weight_kg: Floats, keys: Keys) -> dict[str, Floats]:
-    """Return each output for each minute. An announcement lasts from one decision to the next."""
-    step_min, one = world.step_min, np.ones(1, dtype=bool)
-    schedule = EventSchedule([scenario], weight_kg, world.n_steps * step_min)
-    schedule.reset(one, keys)
-    inputs, sample = inputs_at_rest(step_min, 1), np.zeros((traces.SAMPLE_ROWS, 1))
-    rows, announced_g = [], []
-    for step in range(world.n_steps):
-        announced_g.append(schedule.levels[ANNOUNCED, 0])
-        schedule.play(np.array([step * step_min]), one, inputs, sample)
-        rows.append(inputs[:, :, 0].copy())
-    played = dict(zip(INPUTS, np.hstack(rows), strict=True))
-    played["announcedCarbs"] = np.repeat(announced_g, step_min)
-    return {
-        port: np.append(played[port], INPUTS[port].rest if port in INPUTS else 0.0)
-        for port in UNITS
-    }
-
-
-def _choice(minutes: list[int], values: list[float]) -> str:
-    """Return a binary search on time, as nested Modelica conditions."""
-    if len(minutes) == 1:
-        return repr(values[0])
-    half = len(minutes) // 2
-    before, after = _choice(minutes[:half], values[:half]), _choice(minutes[half:], values[half:])
-    return f"(if time < {60 * minutes[half] - _EARLY_S!r} then {before} else {after})"

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from cosim.arrays import Floats, Mask, PerPatient
-from cosim.engines.protocol import Engine, Patients
+from cosim.engines.protocol import Engine, Patients, cannot_copy
 from cosim.engines.rest import RESTLESS, bring_to_rest
-from cosim.engines.variables import computed_starts, own_inputs, own_rests
+from cosim.engines.variables import computed_starts, own_inputs, own_rests, variables_of
 from cosim.errors import InputError, SimulationError
 from cosim.fmu.calls import CallError, Selection
 from cosim.fmu.description import Interface, read_fmu
@@ -28,7 +28,7 @@ class LocalEngine(Engine):
     """Steps one instance of an FMU for each patient, in this process."""
 
     def __init__(self, patients: Patients, library: Library) -> None:
-        self._model, self._names = patients.model, patients.names
+        self._patients, self._model, self._names = patients, patients.model, patients.names
         self._library = library
         self._free = weakref.finalize(self, library.close)
         self._free.atexit = False
@@ -43,9 +43,11 @@ class LocalEngine(Engine):
         # A model may derive its steady state from the start values of its inputs.
         computed = computed_starts(patients)
         self._parameters = {**patients.parameters, **computed}
-        self._resting = {v.name: rest[port] for port, v in inputs.items() if not v.start}
+        declared = variables_of(self._model)  # An FMU that was built here starts at the basal rate.
+        starts = {port: declared[v.name].start for port, v in inputs.items()}
+        self._resting = {v.name: rest[port] for port, v in inputs.items() if not starts[port]}
         apart = [
-            p for p, v in inputs.items() if v.name in computed or v.start not in (None, 0, rest[p])
+            p for p, v in inputs.items() if v.name in computed or starts[p] not in (0, rest[p])
         ]
         self._to_rest = Selection(inputs[port] for port in apart), [rest[port] for port in apart]
         own = {name: Port(name) for name in own_inputs(self._model)}
@@ -126,7 +128,7 @@ class LocalEngine(Engine):
         if self._is_stopped[slots].any():
             name = self._names[slots[self._is_stopped[slots].argmax()]]
             raise SimulationError(f"{self._model.name}: patient '{name}' needs a reset to go on.")
-        driven = inputs[self._rows].T * self._input_scales  # (slot, minute, port)
+        driven = inputs[self._rows].T[slots] * self._input_scales  # (slot, minute, port)
         try:
             glucose = self._advance_each(slots.tolist(), driven)
         except BaseException:
@@ -139,8 +141,8 @@ class LocalEngine(Engine):
         try:
             with self._library:
                 mark = self._pool and self._pool.mark()
-                for slot in slots:
-                    glucose.append(self._advance_one(slot, driven[slot].tolist()))
+                for slot, by_minute in zip(slots, driven.tolist(), strict=True):
+                    glucose.append(self._advance_one(slot, by_minute))
                     if self._pool:
                         self._pool.drop_since(mark)
         except CallError as error:
@@ -155,13 +157,17 @@ class LocalEngine(Engine):
         instance = self._instances[slot]
         if not self._minutes[slot] and self._to_rest[1]:
             instance.set(*self._to_rest)
-        for values, equal in groupby(by_minute):
+        # Most steps have steady inputs, and grouping them would take as long as a small FMU does.
+        if by_minute and by_minute.count(by_minute[0]) == len(by_minute):
+            runs = [(by_minute[0], len(by_minute))]
+        else:
+            runs = [(values, len(list(equal))) for values, equal in groupby(by_minute)]
+        for values, left in runs:
             if values != self._held[slot]:
                 if not math.isfinite(sum(values)):  # Some FMUs turn NaN into a clean zero.
                     raise CallError(f"its inputs {values} are not finite numbers")
                 instance.set(self._inputs, values)
                 self._held[slot] = values
-            left = len(list(equal))
             while left:
                 report_progress()
                 minutes = left if left < self._longest_min else self._longest_min
@@ -193,12 +199,51 @@ class LocalEngine(Engine):
             raise SimulationError(f"{self._model.name} cannot give '{variable}': {error}") from None
         return values
 
+    def snapshot(self) -> Any:
+        _check_saves_state(self._library)
+        self._check_open()
+        states = []
+        with self._library:
+            for instance, is_stopped in zip(self._instances, self._is_stopped, strict=True):
+                report_progress()
+                states.append(None if is_stopped else instance.snapshot())
+        return self._connected, self.glucose_mg_dl.copy(), [*self._minutes], states
+
+    def restore(self, snapshot: Any) -> None:
+        _check_saves_state(self._library)
+        self._check_open()
+        connected, glucose, minutes, states = snapshot
+        for slot, state in enumerate(states):
+            report_progress()
+            needs_start, self._is_stopped[slot] = self._is_stopped[slot], True
+            if state is not None:
+                if needs_start:
+                    self._start(slot)
+                with self._library:
+                    self._instances[slot].restore(state)
+                self._is_stopped[slot] = False
+        self._drive(connected)
+        self.glucose_mg_dl[:], self._minutes = glucose, [*minutes]
+
+    __setstate__ = restore
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LocalEngine, (self._patients, self._library.unloaded()), self.snapshot()
+
     def close(self) -> None:
         self._free()
 
     def _check_open(self) -> None:
         if not self._free.alive:  # A freed instance would crash the process.
             raise SimulationError(f"The engine for {self._model.name} is closed.")
+
+
+def _check_saves_state(library: Library) -> None:
+    if not library.saves_state:
+        raise cannot_copy(
+            "An FMU engine",
+            "This FMU cannot serialise it, as one from `glucofmu build --portable` can. ",
+        )
 
 
 class _InWorker(LocalEngine):
@@ -218,6 +263,7 @@ class HostedEngine(Engine):
     """Runs a `LocalEngine` in a worker process, for a binary that was not compiled here."""
 
     def __init__(self, patients: Patients, library: Library) -> None:
+        self._patients, self._library = patients, library
         self._connected: set[str] = set()
         self.glucose_mg_dl = np.full((len(OUTPUTS), len(patients.names)), np.nan)
         self._hosted = HostedFmus(patients.model.name, [library], _InWorker, patients, library)
@@ -241,6 +287,21 @@ class HostedEngine(Engine):
 
     def read(self, variable: str) -> PerPatient:
         return self._hosted.call("read", variable)
+
+    def snapshot(self) -> Any:
+        _check_saves_state(self._library)
+        return {*self._connected}, self._hosted.call("snapshot")
+
+    def restore(self, snapshot: Any) -> None:
+        _check_saves_state(self._library)
+        self._hosted.restart()
+        self._connected = {*snapshot[0]}
+        self._move("restore", snapshot[1])
+
+    __setstate__ = restore
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._patients, self._library), self.snapshot()
 
     def close(self) -> None:
         self._hosted.close()

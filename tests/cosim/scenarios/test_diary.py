@@ -3,7 +3,7 @@ import pytest
 
 from cosim.errors import InputError
 from cosim.master.setup import Setup
-from pycontrol.export import study
+from pycontrol.export.schedule import drawn_schedule
 from pycontrol.trials.evaluate import evaluate
 
 
@@ -73,11 +73,11 @@ def test_rows_that_fit_nobody_and_patients_without_rows_are_refused(live, second
         live("patient,time,carbs_g", "adult#001,07:30,45", f"{second},12:00,80", cohort=cohort)
 
 
-def test_an_exported_patient_takes_only_their_own_rows(tmp_path, monkeypatch):
+def test_an_exported_patient_takes_only_their_own_rows(tmp_path):
     (path := tmp_path / "diary.csv").write_text(
         "patient,time,carbs_g,intensity\nadult#001,07:30,45,\nadult#002,18:00,,0.5"
     )
     world = Setup(cohort="adult#001,adult#002", scenario=path).resolve()
-    monkeypatch.setattr(study, "build_source", lambda source: source.variant)  # No compiler.
-    model = study.schedule_fmu(world, "adult#002", np.full(1, 70.0), np.zeros(1, np.uint64))
+    schedule = drawn_schedule(world, ["adult#002"], np.full(1, 70.0), np.zeros(1, np.uint64))
+    model = schedule.source.variant
     assert ("exercise" in model, "carbs" in model) == (True, False)

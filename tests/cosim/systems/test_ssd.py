@@ -317,7 +317,7 @@ def test_files_that_are_no_system_are_refused(folder, tmp_path):
         (tmp_path / "junk.ssp", "not a readable zip"),
         (tmp_path / "gone.ssp", "Cannot open"),
         (pack(folder, tmp_path / "bare.ssp"), "needs 'SystemStructure.ssd'"),
-        (folder / "gain.fmu", "not a system"),
+        (tmp_path / "notes.txt", "not a system"),
     ):
         with pytest.raises(InputError, match=message):
             read_system(path)

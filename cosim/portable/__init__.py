@@ -1,0 +1,1 @@
+"""Portable FMUs: C written from the sorted equations, and compiled for every desktop platform."""
