@@ -50,7 +50,7 @@ def build_portable(
     files |= {f"sources/{name}": text for name, text in sources.items()} | _licences(fmi)
     if note:
         files["documentation/patient.txt"] = note.encode()
-    recipe = Path(zig.__file__).read_bytes(), version("ziglang"), *zig.PLATFORMS
+    recipe = Path(zig.__file__).read_text(encoding="utf-8"), version("ziglang"), *zig.PLATFORMS
     path = cache_dir() / "fmus" / f"{identifier}-portable-{digest_of(*files.values(), *recipe)}.fmu"
     if not zipfile.is_zipfile(path):  # A truncated one is not.
         with cache_lock(path.name), TemporaryDirectory(prefix="glucofmu-") as scratch:

@@ -1,7 +1,7 @@
 """The XML files of a portable FMU, for FMI 2 and FMI 3."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
@@ -12,6 +12,7 @@ from cosim.toolchain.starts import is_patient
 
 _DAY_S = 86400.0
 _FMI_3_TYPES = {"Real": "Float64", "Integer": "Int32", "Boolean": "Boolean"}
+_CASTS: dict[str, Callable[[float], object]] = {"Real": float, "Integer": round, "Boolean": bool}
 _CAUSALITIES = {
     "time": "independent",
     "input": "input",
@@ -104,8 +105,7 @@ def _add_variable(
     typed: dict[str, Any] = {"start": entry.start}
     if about.type != "Boolean":
         typed |= {"min": about.minimum, "max": about.maximum}
-    cast = {"Real": float, "Integer": round, "Boolean": bool}[about.type]
-    typed = {key: cast(value) for key, value in typed.items() if value is not None}
+    typed = {key: _CASTS[about.type](value) for key, value in typed.items() if value is not None}
     if is_real:
         # FMI 2 counts variables from 1, where FMI 3 names their references.
         typed["derivative"] = None if state is None else state + (fmi == 2)

@@ -167,7 +167,7 @@ class _Printer:
         def is_coefficient(node: Node) -> bool:
             return hoist and self._changing.isdisjoint(node.names)
 
-        roots, words, lines = list(roots), dict[Node, str](), []
+        roots, words, lines = list(roots), dict[Node, str](), list[str]()
         for node in in_order(roots, is_coefficient):
             if not node.arguments:
                 words[node] = self._words[node.name] if node.name else c_number(node.value)

@@ -49,14 +49,15 @@ def package_folder(package: str) -> Path:
 
 
 def run_zig(folder: Path, *arguments: str | Path) -> None:
-    cache = str(cache_dir() / "zig")
+    # The shared cache keeps each platform's start-up files. A model's own objects are scratch.
+    caches = {"ZIG_GLOBAL_CACHE_DIR": cache_dir() / "zig", "ZIG_LOCAL_CACHE_DIR": folder / "cache"}
     # Zig reads search paths from the environment, which would change a build behind its cache key.
     kept = {k: v for k, v in os.environ.items() if not k.endswith(("CPATH", "_PATH", "FLAGS"))}
     try:
         done = subprocess.run(
             [package_folder("ziglang") / "zig", *arguments],
             cwd=folder,
-            env=kept | {"ZIG_GLOBAL_CACHE_DIR": cache, "ZIG_LOCAL_CACHE_DIR": cache},
+            env=kept | {name: str(path) for name, path in caches.items()},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             encoding="utf-8",

@@ -124,7 +124,7 @@ def write_parameter_sets(
 
     With several components, a parameter is named `component.variable`.
     """
-    taken, written = {Path(MAIN).stem.lower()}, []
+    taken, written = {Path(MAIN).stem.lower()}, list[tuple[str, str, System]]()
     for patient, values in patients:
         stem = re.sub(r"[^\w-]", "_", patient, flags=re.ASCII)[:60]
         while stem.lower() in taken or PureWindowsPath(stem).is_reserved():

@@ -1,5 +1,7 @@
 model Features "Small problems with closed forms"
   input Real u(start=2, unit="mg/dL") "A \"quoted\" <input> ??/ */ 100% µ";
+  input Boolean isHeld(start=false);
+  output Integer level = if isHeld then 7 else 0;
   input Real follower = 3*k;
   parameter Real k(min=0, max=5, unit="1/min") = 0.05;
   parameter Real most = 1e9, square = 4;

@@ -1,5 +1,6 @@
 """The built-in patients as portable FMUs, against OpenModelica's FMUs and in other tools."""
 
+import copy
 import pickle
 import struct
 import sys
@@ -8,7 +9,9 @@ from contextlib import closing
 from dataclasses import replace
 
 import fmpy
+import gymnasium
 import numpy as np
+import pandas as pd
 import pytest
 from fmpy.build import build_platform_binary
 from fmpy.ssp.ssd import read_ssd
@@ -141,6 +144,20 @@ def test_a_run_on_a_portable_fmu_can_be_branched_and_pickled(fmi, engine):
             assert_array_equal(after(twin, 45, 1, 0.05), expected)
         hosted.restore(saved)
         assert_array_equal(after(hosted, 45, 1, 0.05), expected)
+
+
+def test_an_environment_on_a_portable_fmu_can_be_copied():
+    path = glucofmu.build("uva-padova", portable=True)
+    cohort = pd.DataFrame(
+        {"patient": ["a"], "basal_u_h": 1.0, "carb_ratio_g_u": 10, "correction_mg_dl_u": 40}
+    )
+    with gymnasium.make("cosim:Glucose-v0", model=str(path), cohort=cohort) as env:
+        env.reset(seed=0)
+        action = env.action_space.high / 10
+        env.step(action)
+        with copy.deepcopy(env) as twin:
+            for _ in range(12):
+                assert_array_equal(twin.step(action)[0], env.step(action)[0])
 
 
 def test_a_cohort_is_one_fmu_with_a_set_that_holds_each_patient_at_rest(tmp_path):

@@ -79,7 +79,7 @@ def test_the_description_is_valid_and_declares_units_and_dependencies(path):
     assert validate_fmu(path) == []
     description = fmpy.read_model_description(path)
     needs = {o.variable.name: {v.name for v in o.dependencies} for o in description.outputs}
-    assert needs == {"x": {"x"}, "y": {"x", "u"}}
+    assert needs == {"x": {"x"}, "y": {"x", "u"}, "level": {"isHeld"}}
     initial = {
         o.variable.name: {v.name for v in o.dependencies} for o in description.initialUnknowns
     }
@@ -104,11 +104,13 @@ def test_events_are_located_whatever_the_communication_step(driven, step_s):
 
 @both_interfaces
 def test_the_start_follows_the_importers_time_inputs_and_parameters(path, interface):
-    values = {"u": 10, "k": 1, "square": 9 + np.exp(3) - np.exp(2), "n": 3}
-    names = "first", "follower", "r", "clock", "ticks", "free", "laps", "x", "y"
+    values = {"u": 10, "k": 1, "square": 9 + np.exp(3) - np.exp(2), "n": 3, "isHeld": True}
+    names = "first", "follower", "r", "clock", "ticks", "free", "laps", "level", "x", "y"
     end = last(path, interface, *names, start_values=values, start_time=1100, stop_time=1250)
     x = 100 * np.exp(-(2.5 - 3 * np.log(2)))
-    assert_allclose([end[name] for name in names], [10, 3, 3, 1250, 1, 2, 3, x, 30 * x], rtol=1e-5)
+    assert_allclose(
+        [end[name] for name in names], [10, 3, 3, 1250, 1, 2, 3, 7, x, 30 * x], rtol=1e-5
+    )
 
 
 @both_interfaces
