@@ -34,11 +34,13 @@ def open_engine(name: str, patients: Patients) -> Engine:
 
         return LockstepEngine(patients)
     from cosim.engines.fmu.engine import open_fmu_engine
-    from cosim.engines.system import SystemEngine
     from cosim.fmu.library import Runner
-    from cosim.systems.ports import WiredSystem
 
     runner: Runner = "pyfmi" if engine == "pyfmi" else "fmpy"
-    if isinstance(wired := patients.model.binary, WiredSystem):
-        return SystemEngine(patients, wired, runner)
+    if patients.model.equations_file is None:  # Only then can it be a system. These load slowly.
+        from cosim.engines.system import SystemEngine
+        from cosim.systems.ports import WiredSystem
+
+        if isinstance(wired := patients.model.binary, WiredSystem):
+            return SystemEngine(patients, wired, runner)
     return open_fmu_engine(patients, runner)
