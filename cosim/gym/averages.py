@@ -90,6 +90,8 @@ class Rate(Settings):
     suspend_mg_dl: float = Field(default=70, ge=0, le=200)
     # or at or below this while falling.
     suspend_falling_mg_dl: float = Field(default=0, ge=0, le=200)
+    # A suspension outlasts the readings by this long; by default two hours.
+    suspend_hold_min: float | None = Field(default=None, ge=0, le=120, exclude_if=is_unset)
     boluses: bool = True  # What is above the basal rate is given as a bolus.
     # This share of the carb ratio's bolus is given for an announced meal,
     meal_bolus: float | None = Field(default=None, ge=0, le=2, exclude_if=is_unset)
@@ -140,7 +142,11 @@ class Averaging(Stateful):
 
     def is_suspended(self, age_min: PerPatient) -> Mask:
         limits = self._actions.suspend_mg_dl, self._actions.suspend_falling_mg_dl
-        return _is_suspended(self.memory, age_min, *limits)
+        is_suspended, hold_min = (
+            _is_suspended(self.memory, age_min, *limits),
+            self._actions.suspend_hold_min,
+        )
+        return is_suspended if hold_min is None else is_suspended & (age_min <= hold_min)
 
     def observe(self, observation: Observation) -> Singles:
         """Return the shape (slot, feature), valid until the next call."""

@@ -259,10 +259,9 @@ def pose(
             worst = expected - tuning.surprise_doubt * rise - tuning.carb_doubt * meal
             worst += tuning.relief * basal * (fall[point, 1] + fall[point, 2])
             first_most = min(first_most, (worst - floor) / fall[point, 0])
-        if sees and patient.reading_mg_dl < min(LOW_MG_DL, floor):
-            first_most = -basal
         least = -basal if patient.blind_min <= BLIND_MIN else 0.0
-        if takes_back(patient.missed_min, uncovered - tuning.on_board_mg_dl):
+        is_low = patient.reading_mg_dl < min(LOW_MG_DL, floor)  # Even if it is flat.
+        if is_low or takes_back(patient.missed_min, uncovered - tuning.on_board_mg_dl):
             least = first_most = -basal
         problems[i, LOWER, 0], problems[i, UPPER, 0] = least, max(first_most, least)
     return bolus_u
