@@ -30,7 +30,7 @@ nav:
   - simglucose.md
   - Studies: [trials.md, people.md, validation.md, trial-design.md, cohorts.md, scenarios.md, devices.md, outcomes.md, open-loop.md, scaling.md]
   - Controllers: [controllers.md, debugging.md, plugins.md, firmware.md, check.md, mpc-and-oref0.md, control-design.md]
-  - Learning: [gymnasium.md, training.md, benchmark.md, injections.md, unannounced.md]
+  - Learning: [gymnasium.md, libraries.md, training.md, benchmark.md, injections.md, unannounced.md]
   - Models:
       - models/index.md
       - models/uva-padova.md

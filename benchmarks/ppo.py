@@ -4,7 +4,7 @@
     python benchmarks/ppo.py seeds RECIPE OUT [SEED ...]
     python benchmarks/ppo.py race [TIR]
 
-In the race both learn from the same episodes, with the same features, action scale and reward, on
+In the race both learn from the same environment, with the same features, actions and reward, on
 one thread. Stable-Baselines3 gets our network, batch sizes and discount. Evaluation is not timed.
 """
 
@@ -15,23 +15,22 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from gymnasium.spaces import Box
 from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
+import glucofmu
 from cosim.master.setup import Setup
-from pycontrol.learning.evaluation import held_out_outcomes, training_seed
+from pycontrol.learning.evaluation import held_out_outcomes
 from pycontrol.learning.policy import Policy, load_policy
-from pycontrol.learning.ppo.features import feature_names
-from pycontrol.learning.ppo.learner import Patients, PpoLearner
+from pycontrol.learning.ppo.learner import PpoLearner
 from pycontrol.learning.recipe import load_recipe
 from pycontrol.learning.training import resolve_worlds, train
 from pycontrol.trials.evaluate import evaluate
 
 TEST_SEED = 2024
 FIGURES = ["tir", "tbr70", "tbr54", "failed"]
+RACE_WORLD = {"cohort": "sample:2000", "scenario": "random-meals"}
 PATIENCE = 5  # Stable-Baselines3 is stopped at this many times our time.
-NOBODY = np.empty(0)
 
 
 def general(policy: str) -> None:
@@ -63,62 +62,34 @@ def seeds(recipe: str, out: Path, chosen: list[int]) -> None:
         )
 
 
-class PeerEnv(VecEnv):
-    """Our episodes. Twins and the informed critic are of no use to Stable-Baselines3."""
-
-    render_mode = None
-
-    def __init__(self, recipe, worlds) -> None:
-        learning = recipe.learning.model_copy(update={"twins": 1})
-        plain = recipe.model_copy(update={"informed_critic": False, "learning": learning})
-        self._patients = Patients(plain, worlds, NOBODY, training_seed(0))
-        width = len(feature_names(recipe.observations, NOBODY))
-        self._inputs = np.zeros((learning.slots, width), np.float32)
-        self._alive, self._horizon, self._steps = np.ones(learning.slots, bool), learning.horizon, 0
-        super().__init__(learning.slots, Box(-10, 10, (width,)), Box(-5, 5, (1,)))
-        self._no_news = [{}] * self.num_envs
-
-    def reset(self):
-        self._patients.begin(self._inputs)
-        return self._inputs.copy()
-
-    def step_async(self, actions) -> None:
-        self._choice = actions[:, 0]
-
-    def step_wait(self):
-        rewards, alive = self._patients.step(self._choice, self._inputs)
-        rewards, dones, infos = rewards * self._alive, ~alive, list(self._no_news)
-        self._alive, self._steps = alive, self._steps + 1
-        if self._steps % self._horizon == 0:
-            last = self._inputs.copy()
-            dones = self._patients.begin(self._inputs)
-            for slot in np.flatnonzero(dones & alive):
-                infos[slot] = {"TimeLimit.truncated": True, "terminal_observation": last[slot]}
-            self._alive = np.ones_like(alive)
-        return self._inputs.copy(), rewards, dones, infos
-
-    def get_attr(self, name, indices=None):
-        return [getattr(self, name)] * self.num_envs
-
-    close = set_attr = env_method = env_is_wrapped = lambda self, *arguments: None
+def peer_env(recipe, worlds) -> VecEnv:
+    """Twins and the informed critic are of no use to Stable-Baselines3."""
+    draw = {key: getattr(recipe, key) for key in ("start_spread_min", "profile_error")}
+    return glucofmu.sb3_env(
+        recipe.learning.num_envs,
+        **worlds[0].setup.model_dump(exclude_unset=True),
+        **dict(recipe.interface((), None)[0]),
+        reward=recipe.reward,
+        draw={"patient": True, **draw},
+    )
 
 
 class Peer:
     def __init__(self, recipe, worlds, policy: Policy) -> None:
         learning, self._policy = recipe.learning, policy
-        self._batch = learning.slots * learning.horizon
+        self._batch = learning.num_envs * learning.n_steps
         self._model = PPO(
             "MlpPolicy",
-            VecNormalize(PeerEnv(recipe, worlds), norm_obs=False, gamma=learning.discount),
+            VecNormalize(peer_env(recipe, worlds), norm_obs=False, gamma=learning.gamma),
             learning_rate=1e-3,
-            n_steps=learning.horizon,
-            batch_size=self._batch // learning.minibatches,
+            n_steps=learning.n_steps,
+            batch_size=self._batch // learning.num_minibatches,
             n_epochs=4,
-            gamma=learning.discount,
+            gamma=learning.gamma,
             policy_kwargs={
                 "net_arch": {"pi": list(recipe.network.hidden), "vf": list(recipe.critic.hidden)},
                 "activation_fn": torch.nn.ReLU,
-                "log_std_init": float(np.log(learning.spread[0])),
+                "log_std_init": float(np.log(learning.action_std[0])),
             },
             seed=0,
             device="cpu",
@@ -150,7 +121,7 @@ def seconds_until(is_good: Callable[[Policy, float], bool], learner, limit_s: fl
 
 
 def race(tir: float) -> None:
-    recipe = load_recipe("ppo-general", {"evaluation": {"runs": 40, "days": 3}})
+    recipe = load_recipe("ppo-general", {"evaluation": {"runs": 40, "days": 3}}, RACE_WORLD)
     worlds, trials = resolve_worlds(recipe)
 
     def is_good(policy: Policy, spent_s: float) -> bool:

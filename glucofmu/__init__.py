@@ -31,11 +31,13 @@ if TYPE_CHECKING:
     from glucofmu.functions import load as load
     from glucofmu.functions import load_cohort as load_cohort
     from glucofmu.functions import load_policy as load_policy
+    from glucofmu.functions import minari_dataset as minari_dataset
     from glucofmu.functions import read_record as read_record
     from glucofmu.functions import replay as replay
     from glucofmu.functions import report as report
     from glucofmu.functions import run as run
     from glucofmu.functions import run_system as run_system
+    from glucofmu.functions import sb3_env as sb3_env
     from glucofmu.functions import simulate as simulate
     from glucofmu.functions import sweep as sweep
     from glucofmu.functions import to_casadi as to_casadi

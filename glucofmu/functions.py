@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
     import pandas as pd
+    from minari import MinariDataset
+    from stable_baselines3.common.vec_env import VecEnv
 
     from cosim.cohorts.cohort import Cohort
     from cosim.design.linear import LinearModel
@@ -542,6 +544,57 @@ def train(
 
     chosen = load_recipe(recipe, changes, world)
     return training.train(chosen, out, threads=threads, progress=progress)
+
+
+def sb3_env(num_envs: int, env_id: str = "Glucose-v0", **options: Any) -> VecEnv:
+    """Return the native vector environment as a `VecEnv` of Stable-Baselines3.
+
+    Args:
+        num_envs: The patients who run at once, in this process.
+        env_id: `"Glucose-v0"`, or `"GlucoseNormalized-v0"`.
+        options: The [environment's options](gymnasium.md#options).
+
+    Returns:
+        An environment that resets in the same step, and reports episodes as `Monitor` does.
+
+    Examples:
+        >>> glucofmu.sb3_env(10, cohort="adults", normalize=True).reset().shape
+        (10, 5)
+    """
+    from cosim.errors import InputError
+
+    try:
+        from pycontrol.plugins.sb3_env import Sb3VecEnv
+    except ModuleNotFoundError as error:
+        raise InputError(f"This needs {error.name}: pip install stable-baselines3") from None
+    return Sb3VecEnv(env_id, num_envs, **options)
+
+
+def minari_dataset(
+    dataset_id: str,
+    controller: object,
+    *,
+    episodes: int = 1,
+    metadata: Table | None = None,
+    **options: Any,
+) -> MinariDataset:
+    """Write a controller's runs as a Minari data set. This needs `glucofmu[offline]`.
+
+    Args:
+        dataset_id: A new ID, such as `"glucose/hybrid-v0"`. Minari decides where it is stored.
+        controller: Whatever `run` takes.
+        episodes: For each patient. They have the meals and noise of trials with the seeds `seed`,
+            `seed` + 1 and so on.
+        metadata: Minari's own keywords, such as `author` and `description`.
+        options: The [environment's options](gymnasium.md#options). By default, `actions` are
+            the doses that the controller needs.
+
+    Returns:
+        The data set, which `minari.load_dataset` also finds.
+    """
+    from pycontrol.learning.offline import write_dataset
+
+    return write_dataset(dataset_id, controller, episodes, metadata or {}, options)
 
 
 def benchmark(

@@ -42,7 +42,9 @@ class Averages(Settings):
     patient: Literal["none", "profile", "identity"] = "profile"
     older_reading_share: float = Field(default=0, ge=0, le=1)  # Mixed into each reading.
     # Whom "identity" tells apart.
-    subjects_kg: tuple[float, ...] = Field((), max_length=MOST_SUBJECTS, exclude_if=is_unset)
+    subjects_kg: tuple[float, ...] = Field(
+        default=(), max_length=MOST_SUBJECTS, exclude_if=is_unset
+    )
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -185,7 +187,7 @@ class Averaging(Stateful):
         """`choice` is a level's index, or a number on a scale that turns logarithmic."""
         actions, age_min = self._actions, self.memory[:, AGE_MIN]
         if actions.levels:
-            units = choice * (actions.most / (actions.levels - 1))
+            units = np.minimum(choice, actions.levels - 1) * (actions.most / (actions.levels - 1))
         else:
             units = np.expm1(np.minimum(1.5 * choice + 0.5, 10.0))
             units = np.minimum(np.maximum(units, 0.0), actions.most)

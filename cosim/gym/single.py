@@ -39,10 +39,10 @@ class GlucoseEnv(Branching, Env[NDArray[np.float32], Any]):
     def __init__(
         self, *, rotate: bool = False, render_mode: str | None = None, **options: Any
     ) -> None:
-        self._settings, self.world = resolve(options, slots=1)
+        self.settings, self.world = resolve(options, slots=1)
         self.render_mode, self._rotate = render_mode, rotate
         self._renderers = [Renderer(render_mode)] if render_mode else []
-        draw = self._settings.draw
+        draw = self.settings.draw
         self._lottery = draw and Lottery(draw, self.world, twins=1)
         self._key = (0, 0, 0)  # The patient's row; with a lottery, also the seed and the episode.
         self._task = self._open(self._key)
@@ -64,7 +64,7 @@ class GlucoseEnv(Branching, Env[NDArray[np.float32], Any]):
         name, names = reset_option(options, "patient"), self.world.cohort.names
         if name is not None and name not in names:
             raise InputError(f"The cohort has no patient '{name}'. {suggest(str(name), names)}")
-        if name is not None and self._settings.draw and self._settings.draw.patient:
+        if name is not None and self.settings.draw and self.settings.draw.patient:
             raise InputError("Each episode draws its patient. Take 'patient' out of 'draw'.")
         super().reset(seed=seed)
         if seed is not None or self._seed is None:
@@ -81,7 +81,7 @@ class GlucoseEnv(Branching, Env[NDArray[np.float32], Any]):
         self._task.restart(_EVERYONE, np.array([self._seed]), np.array([self._episode]))
         self._running = True
         observation, info = self._task.observe()[0], self._info(None)
-        return observation, info | {"units": self.world.recorded} if self._settings.record else info
+        return observation, info | {"units": self.world.recorded} if self.settings.record else info
 
     def step(self, action: Any) -> tuple[NDArray[np.float32], float, bool, bool, dict[str, Any]]:
         if not self._running:
@@ -102,8 +102,8 @@ class GlucoseEnv(Branching, Env[NDArray[np.float32], Any]):
     def _open(self, key: tuple[int, int, int]) -> Task:
         patients = np.array(key[:1])
         if self._lottery:
-            return Task(self._settings, self._lottery.open(patients, *key[1:]))
-        return Task(self._settings, Master(self.world, patients, np.array([0])))
+            return Task(self.settings, self._lottery.open(patients, *key[1:]))
+        return Task(self.settings, Master(self.world, patients, np.array([0])))
 
     def _info(self, cost: PerPatient | None) -> dict[str, Any]:
         for renderer in self._renderers:

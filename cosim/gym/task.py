@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from copy import deepcopy
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 from gymnasium import Space
@@ -53,6 +53,8 @@ class EnvSettings(Setup, InterfaceSettings):
 
 
 def resolve(options: Mapping[str, Any], slots: int) -> tuple[EnvSettings, World]:
+    if "frameskip" in options:  # TorchRL offers it, and skips frames itself on this very error.
+        raise TypeError("unexpected keyword argument 'frameskip'. Use step_min.")
     if "rotate" in options:
         raise InputError(
             "'rotate' is for a single environment: in a vector, each slot keeps its patient. "
@@ -107,7 +109,9 @@ class Task(Stateful):
         inputs = controller_inputs(world.model)
         self._limits = limits | {name: (v.minimum, v.maximum) for name, v in inputs.items()}
         self._names, self._reward = settings.action_names, settings.reward
-        self._is_plain = settings.has_plain_actions
+        self._is_plain, self._cost = settings.has_plain_actions, settings.cost
+        self._cost_below_mg_dl = settings.cost_below_mg_dl
+        self._score = settings.reward.__call__ if isinstance(settings.reward, Reward) else None
         self._inputs = {name: i for i, name in enumerate(self._names) if name not in Dose._fields}
         self._true_state = TrueState(len(master.names)) if settings.true_state else None
         self.ends = 0  # How many episodes the last step found at their end.
@@ -179,18 +183,18 @@ class Task(Stateful):
             self.plasma_mg_dl,
             self._end_minute,
             self._step_min,
-            self._settings.cost_below_mg_dl,
+            self._cost_below_mg_dl,
             terminated,
             truncated,
             cost,
         )
-        if self._settings.cost:
-            cost = self._own(self._settings.cost)
-        if isinstance(self._reward, Reward):
+        if self._cost:
+            cost = self._own(self._cost)
+        if self._score:
             failed = terminated if self.ends else None
-            reward = self._reward(Step(self.plasma_mg_dl, master, interface, failed, decided))
+            reward = self._score(Step(self.plasma_mg_dl, master, interface, failed, decided))
         else:
-            reward = self._own(self._reward)
+            reward = self._own(cast(RewardFunction, self._reward))
         return observation, reward, terminated, truncated, cost
 
     def _own(self, function: RewardFunction) -> PerPatient:
@@ -234,7 +238,7 @@ class Branching:
     """`snapshot` and `restore`, for both kinds of environment."""
 
     _EPISODE_STATE: ClassVar[tuple[str, ...]]  # The environment's own attributes that change.
-    _settings: EnvSettings
+    settings: EnvSettings
     world: World
     _task: Task
     _key: Any  # Says which patients the task holds.
@@ -274,7 +278,7 @@ class Branching:
 
     def _origin(self) -> str:
         """The master checks the rest: patients, scenario and devices."""
-        settings, size = self._settings, len(self.world.cohort)
+        settings, size = self.settings, len(self.world.cohort)
         kind = (self._EPISODE_STATE, len(self._renderers), size)
         return repr((kind, settings.note(), settings.true_state, settings.draw))
 

@@ -48,19 +48,19 @@ class GlucoseVectorEnv(Branching, VectorEnv[Observations, Any, Any]):
         **options: Any,
     ) -> None:
         self.closed = True  # Until there is something to close.
-        self._settings, self.world = resolve(options, num_envs)
+        self.settings, self.world = resolve(options, num_envs)
         if max_episode_steps and 0 < max_episode_steps < self.world.n_steps:  # As `TimeLimit`.
             self.world = self.world.using(days=max_episode_steps * self.world.step_min / DAY_MIN)
-        self._mode = AutoresetMode(autoreset_mode)
-        if wait_for_reset and self._mode is not AutoresetMode.DISABLED:
+        self.autoreset_mode = AutoresetMode(autoreset_mode)
+        if wait_for_reset and self.autoreset_mode is not AutoresetMode.DISABLED:
             raise InputError('wait_for_reset needs autoreset_mode="Disabled". Pass that too.')
-        self._may_wait = wait_for_reset or self._mode is not AutoresetMode.DISABLED
-        self.metadata = {**self.metadata, "autoreset_mode": self._mode}
+        self._may_wait = wait_for_reset or self.autoreset_mode is not AutoresetMode.DISABLED
+        self.metadata = {**self.metadata, "autoreset_mode": self.autoreset_mode}
         self.num_envs, self.render_mode = num_envs, render_mode
         shown = min(num_envs, _MOST_RENDERED)
         self._renderers = [Renderer(render_mode) for _ in range(shown)] if render_mode else []
 
-        draw, twins = self._settings.draw, self._settings.twins
+        draw, twins = self.settings.draw, self.settings.twins
         self._lottery = draw and Lottery(draw, self.world, twins)
         self._key = (0, -1)  # The seed and the number of the draw.
         self._task, self.closed = self._open(self._key), False
@@ -128,7 +128,7 @@ class GlucoseVectorEnv(Branching, VectorEnv[Observations, Any, Any]):
         self._steps_left -= 1
         if waiting is not None:
             reward[waiting] = cost[waiting] = 0.0
-            if self._mode is AutoresetMode.NEXT_STEP:
+            if self.autoreset_mode is AutoresetMode.NEXT_STEP:
                 terminated[waiting] = truncated[waiting] = False
                 self._restart(waiting)
                 observation = self._task.observe()
@@ -139,7 +139,7 @@ class GlucoseVectorEnv(Branching, VectorEnv[Observations, Any, Any]):
         if (self._task.ends or is_cut) and (ended := terminated | truncated).any():
             self._ended = ended
             self.master.active[ended] = False
-            if self._mode is AutoresetMode.SAME_STEP:
+            if self.autoreset_mode is AutoresetMode.SAME_STEP:
                 final = np.full(self.num_envs, None, dtype=object)
                 for slot in np.flatnonzero(ended):
                     final[slot] = observation[slot]
@@ -161,12 +161,12 @@ class GlucoseVectorEnv(Branching, VectorEnv[Observations, Any, Any]):
             renderer.close()
 
     def _open(self, key: tuple[int, int]) -> Task:
-        twins = self._settings.twins
+        twins = self.settings.twins
         repeats, patients = np.divmod(np.arange(self.num_envs // twins), len(self.world.cohort))
         if self._lottery:
-            return Task(self._settings, self._lottery.open(patients, key[0], key[1] + 1))
+            return Task(self.settings, self._lottery.open(patients, key[0], key[1] + 1))
         master = Master(self.world, patients.repeat(twins), repeats.repeat(twins))
-        return Task(self._settings, master)
+        return Task(self.settings, master)
 
     def _restart(self, which: Mask, *, is_reseeded: bool = False) -> None:
         """A master keeps its patients, so there is a new draw only when all slots start."""
@@ -174,7 +174,9 @@ class GlucoseVectorEnv(Branching, VectorEnv[Observations, Any, Any]):
         if self._lottery and which.all():
             self._take((int(self._seeds[0]), 0 if is_reseeded else self._key[1] + 1))
             self._episodes[:] = self._episodes.max()  # Twins meet again.
-            self._steps_left = -1 if self._mode is AutoresetMode.DISABLED else self.world.n_steps
+            self._steps_left = (
+                -1 if self.autoreset_mode is AutoresetMode.DISABLED else self.world.n_steps
+            )
         self._task.restart(which, self._seeds, self._episodes)
         if self._ended is not None:
             waiting = self._ended & ~which

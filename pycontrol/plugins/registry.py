@@ -207,7 +207,10 @@ def controller_name(spec: object, options: Mapping[str, Any] | None = None) -> s
         name = source.name
     else:
         name = getattr(source, "__name__", type(source).__name__)
-    listed = ",".join(f"{key}={value}" for key, value in options.items())
+    listed = ",".join(
+        f"{key}={value.__name__ if inspect.isfunction(value) else value}"
+        for key, value in options.items()
+    )
     return f"{name}:{listed}" if options else name
 
 

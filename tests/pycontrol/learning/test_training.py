@@ -30,6 +30,13 @@ def stop_at(steps, stop):
     return lambda done, total, latest: stop() if done == steps else None
 
 
+def test_the_benchmarks_test_people_are_never_trained_on(tiny_recipe, tmp_path):
+    worlds = [{"cohort": "people:2", "seed": 3_200_000_000_000_000_001}]
+    for changes in ({"worlds": worlds}, {"evaluation": {"worlds": worlds}}):
+        with pytest.raises(InputError, match="test people"):
+            train(tiny_recipe(**changes), tmp_path / "p.safetensors")
+
+
 def test_a_seed_fixes_the_policy(tiny_recipe, tmp_path):
     first, again, other = (
         train(tiny_recipe(seed=seed), tmp_path / f"{index}.safetensors").policy.weights
