@@ -65,13 +65,9 @@ def seeds(recipe: str, out: Path, chosen: list[int]) -> None:
 def peer_env(recipe, worlds) -> VecEnv:
     """Twins and the informed critic are of no use to Stable-Baselines3."""
     draw = {key: getattr(recipe, key) for key in ("start_spread_min", "profile_error")}
-    return glucofmu.sb3_env(
-        recipe.learning.num_envs,
-        **worlds[0].setup.model_dump(exclude_unset=True),
-        **dict(recipe.interface((), None)[0]),
-        reward=recipe.reward,
-        draw={"patient": True, **draw},
-    )
+    options = worlds[0].setup.model_dump(exclude_unset=True) | dict(recipe.interface((), None)[0])
+    options |= {"reward": recipe.reward, "draw": {"patient": True, **draw}}
+    return glucofmu.sb3_env(recipe.learning.num_envs, options)
 
 
 class Peer:

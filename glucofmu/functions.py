@@ -546,19 +546,19 @@ def train(
     return training.train(chosen, out, threads=threads, progress=progress)
 
 
-def sb3_env(num_envs: int, env_id: str = "Glucose-v0", **options: Any) -> VecEnv:
+def sb3_env(num_envs: int, options: Table | None = None, *, env_id: str = "Glucose-v0") -> VecEnv:
     """Return the native vector environment as a `VecEnv` of Stable-Baselines3.
 
     Args:
         num_envs: The patients who run at once, in this process.
-        env_id: `"Glucose-v0"`, or `"GlucoseNormalized-v0"`.
         options: The [environment's options](gymnasium.md#options).
+        env_id: `"Glucose-v0"`, or `"GlucoseNormalized-v0"`.
 
     Returns:
         An environment that resets in the same step, and reports episodes as `Monitor` does.
 
     Examples:
-        >>> glucofmu.sb3_env(10, cohort="adults", normalize=True).reset().shape
+        >>> glucofmu.sb3_env(10, {"cohort": "adults", "normalize": True}).reset().shape
         (10, 5)
     """
     from cosim.errors import InputError
@@ -567,34 +567,41 @@ def sb3_env(num_envs: int, env_id: str = "Glucose-v0", **options: Any) -> VecEnv
         from pycontrol.plugins.sb3_env import Sb3VecEnv
     except ModuleNotFoundError as error:
         raise InputError(f"This needs {error.name}: pip install stable-baselines3") from None
-    return Sb3VecEnv(env_id, num_envs, **options)
+    return Sb3VecEnv(env_id, num_envs, **options or {})
 
 
 def minari_dataset(
     dataset_id: str,
     controller: object,
+    options: Table | None = None,
     *,
     episodes: int = 1,
     metadata: Table | None = None,
-    **options: Any,
+    out: PathOrText | None = None,
 ) -> MinariDataset:
     """Write a controller's runs as a Minari data set. This needs `glucofmu[offline]`.
 
     Args:
-        dataset_id: A new ID, such as `"glucose/hybrid-v0"`. Minari decides where it is stored.
+        dataset_id: A new ID, such as `"glucose/hybrid-v0"`.
         controller: Whatever `run` takes.
+        options: The [environment's options](gymnasium.md#options). By default, `actions` are
+            the doses that the controller needs.
         episodes: For each patient. They have the meals and noise of trials with the seeds `seed`,
             `seed` + 1 and so on.
         metadata: Minari's own keywords, such as `author` and `description`.
-        options: The [environment's options](gymnasium.md#options). By default, `actions` are
-            the doses that the controller needs.
+        out: A folder of data sets, in place of Minari's own or `MINARI_DATASETS_PATH`.
 
     Returns:
-        The data set, which `minari.load_dataset` also finds.
+        The data set. `minari.load_dataset` finds it too, if it looks in that folder.
+
+    Examples:
+        >>> data = glucofmu.minari_dataset("pid-v0", "pid", {"cohort": "adults"}, out="datasets")
+        >>> data.total_episodes, data[0].actions.shape
+        (10, (288, 2))
     """
     from pycontrol.learning.offline import write_dataset
 
-    return write_dataset(dataset_id, controller, episodes, metadata or {}, options)
+    return write_dataset(dataset_id, controller, options or {}, episodes, metadata or {}, out)
 
 
 def benchmark(

@@ -1,15 +1,20 @@
 """Writes a controller's runs as a Minari data set, for offline learning."""
 
+import os
+import shutil
 import warnings
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import gymnasium
 import numpy as np
 
 from cosim.errors import InputError
+from cosim.files.paths import absolute
 from cosim.files.settings import validate
 from cosim.gym.averages import Rate
 from cosim.gym.vector import GlucoseVectorEnv
@@ -27,13 +32,38 @@ _CHANGE_DOSES = ("normalize", "guard", "safety", "long_acting", "draw", "twins")
 def write_dataset(
     dataset_id: str,
     controller: object,
+    options: Mapping[str, Any],
     episodes: int,
     metadata: Mapping[str, Any],
-    options: Mapping[str, Any],
+    out: Path | str | None,
 ) -> Any:
     """Return the `minari.MinariDataset`. If a run is refused, nothing is left behind."""
-    minari = _import_minari()
-    _check_request(dataset_id, episodes, options)
+    _import_minari()
+    from minari.storage import get_dataset_path
+
+    # Minari takes its folder from this variable alone, and fails on a relative one.
+    with patch.dict(os.environ, MINARI_DATASETS_PATH=str(absolute(out or get_dataset_path()))):
+        path = _new_path(dataset_id)
+        try:
+            return _write(dataset_id, controller, options, episodes, metadata)
+        except BaseException:
+            shutil.rmtree(path, ignore_errors=True)
+            raise
+
+
+def _write(
+    dataset_id: str,
+    controller: object,
+    options: Mapping[str, Any],
+    episodes: int,
+    metadata: Mapping[str, Any],
+) -> Any:
+    import minari
+
+    if episodes < 1:
+        raise InputError(f"'episodes' is {episodes}. Give 1 or more.")
+    for key in (key for key in _CHANGE_DOSES if key in options):
+        raise InputError(f"A data set holds a controller's runs as in a trial. Remove '{key}'.")
     in_world = {key: options[key] for key in options.keys() & Setup.model_fields.keys()}
     arm = make_arm(validate(Setup, in_world, "The data set").resolve(), controller)
     world = arm.world
@@ -51,35 +81,29 @@ def write_dataset(
                 f"One episode of everyone would hold over {MOST_VALUES:,} values. Lower 'days' or "
                 "the cohort's size, and raise 'episodes'."
             )
-        try:
-            for number in range(episodes):
-                buffers = _run(arm, env, world.setup.seed + number, number * env.num_envs)
-                if dataset is not None:
-                    dataset.update_dataset_from_buffer(buffers)
-                    continue
-                with warnings.catch_warnings():
-                    warnings.filterwarnings("ignore", r"`\w+` is set to None")
-                    about = {"algorithm_name": arm.name, **metadata}
-                    dataset = minari.create_dataset_from_buffers(dataset_id, buffers, spec, **about)
-        except BaseException:
+        for number in range(episodes):
+            buffers = _run(arm, env, world.setup.seed + number, number * env.num_envs)
             if dataset is not None:
-                minari.delete_dataset(dataset_id)
-            raise
+                dataset.update_dataset_from_buffer(buffers)
+                continue
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", r"`\w+` is set to None")
+                about = {"algorithm_name": arm.name, **metadata}
+                dataset = minari.create_dataset_from_buffers(dataset_id, buffers, spec, **about)
     return dataset
 
 
-def _import_minari() -> Any:
+def _import_minari() -> None:
     try:
         import h5py  # noqa: F401
-        import minari
+        import minari  # noqa: F401
     except ImportError as error:
         raise InputError(
             f"A data set needs {error.name}. Install it with: pip install 'glucofmu[offline]'"
         ) from None
-    return minari
 
 
-def _check_request(dataset_id: str, episodes: int, options: Mapping[str, Any]) -> None:
+def _new_path(dataset_id: str) -> Path:
     from minari.dataset.minari_dataset import DATASET_ID_RE
     from minari.storage import get_dataset_path
 
@@ -87,10 +111,7 @@ def _check_request(dataset_id: str, episodes: int, options: Mapping[str, Any]) -
         raise InputError(f"'{dataset_id}' is no Minari ID. Write it like 'glucose/hybrid-v0'.")
     if (path := get_dataset_path(dataset_id)).exists():
         raise InputError(f"The data set '{dataset_id}' exists, in {path}. Choose another version.")
-    if episodes < 1:
-        raise InputError(f"'episodes' is {episodes}. Give 1 or more.")
-    for key in (key for key in _CHANGE_DOSES if key in options):
-        raise InputError(f"A data set holds a controller's runs as in a trial. Remove '{key}'.")
+    return path
 
 
 def _actions_of(arm: Arm) -> list[str]:

@@ -29,7 +29,7 @@ def trial_mg_dl(controller, **settings):
 def test_the_vec_env_steps_as_stable_baselines_own_does(rate_u_h):
     from stable_baselines3.common.env_util import make_vec_env
 
-    ours, theirs = glucofmu.sb3_env(1, **SHORT), make_vec_env(ID, 1, env_kwargs=SHORT)
+    ours, theirs = glucofmu.sb3_env(1, SHORT), make_vec_env(ID, 1, env_kwargs=SHORT)
     for env in (ours, theirs):
         env.seed(5)
     assert_array_equal(ours.reset(), theirs.reset())
@@ -55,7 +55,7 @@ def test_a_model_on_a_users_function_doses_in_a_trial_as_in_training(tmp_path):
     (tmp_path / "mine.py").write_text(VIEW)
     view, world = load_function("mine.py:view", tmp_path), {"cohort": "adults", "scenario": STUCK}
     options = {"observations": [view, "carbs_on_board_g"], "normalize": True, "guard": True}
-    env = glucofmu.sb3_env(10, safety=True, **options, **world)
+    env = glucofmu.sb3_env(10, options | world | {"safety": True})
     model = PPO("MlpPolicy", env, n_steps=32, batch_size=160, learning_rate=0.001, seed=0).learn(
         320
     )
@@ -156,7 +156,7 @@ def test_a_data_set_holds_a_trials_runs_and_replays_in_its_environment(tmp_path,
 
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
     world = {"cohort": "adult#001,child#002", "days": 0.5}
-    glucofmu.minari_dataset("glucose/hybrid-v0", "hybrid", episodes=2, seed=3, **world)
+    glucofmu.minari_dataset("glucose/hybrid-v0", "hybrid", world | {"seed": 3}, episodes=2)
     dataset = minari.load_dataset("glucose/hybrid-v0")
     assert (dataset.total_episodes, dataset.total_steps) == (4, 4 * 144)
     episode, (about,) = dataset[3], dataset.storage.get_episode_metadata([3])
@@ -170,7 +170,7 @@ def test_a_data_set_holds_a_trials_runs_and_replays_in_its_environment(tmp_path,
     assert_allclose([first, *seen], episode.observations, atol=1e-4)
     assert_allclose(rewards, episode.rewards, atol=1e-6)
 
-    (failed,) = glucofmu.minari_dataset("overdose-v0", Overdose, **SHORT)
+    (failed,) = glucofmu.minari_dataset("overdose-v0", Overdose, SHORT)
     assert failed.terminations.argmax() == len(failed) - 1 < 71
     assert not failed.truncations.any()
     assert failed.actions.max() == 30
@@ -180,5 +180,5 @@ def test_a_data_set_holds_a_trials_runs_and_replays_in_its_environment(tmp_path,
         ("partial-v0", {"actions": "bolus_u"}, "gives basal_u_h"),
     ):
         with pytest.raises(glucofmu.InputError, match=message):
-            glucofmu.minari_dataset(name, Overdose, **SHORT, **options)
+            glucofmu.minari_dataset(name, Overdose, SHORT | options)
     assert not (tmp_path / "partial-v0").exists()
