@@ -314,9 +314,10 @@ static int directional_derivative(
     tangents(m->v, m->v, work);
     for (size_t i = 0; i < n_unknowns; i++) {
         const int at = (int)unknowns[i];
+        const int first_output = N_DERIVATIVES + N_INDICATORS;
         if (at < N_STATES) results[i] += own[at];
         else if (at >= DERIVATIVES && at < INPUTS) results[i] += work[at - DERIVATIVES];
-        else if (at >= OUTPUTS && at < OTHERS) results[i] += work[at - OUTPUTS + INPUTS - DERIVATIVES];
+        else if (at >= OUTPUTS && at < OTHERS) results[i] += work[first_output + at - OUTPUTS];
         else return fail(c, VARIABLES[at].name, " is neither a derivative nor an output.", "");
     }
     return STATUS_OK;
@@ -333,7 +334,8 @@ static int get_state(Instance *c, void **state) {
 
 static Failure misfit(const Instance *c, const Saved *saved) {
     if (!saved || memcmp(saved->token, TOKEN, sizeof TOKEN)) return "The state is not of this FMU.";
-    return saved->is_co_simulation == c->is_co_simulation ? NULL : "The state is of the other interface.";
+    if (saved->is_co_simulation != c->is_co_simulation) return "The state is of another interface.";
+    return NULL;
 }
 
 static int set_state(Instance *c, const Saved *saved) {

@@ -1,7 +1,7 @@
 /* Co-Simulation's solver: the explicit pair of orders 5 and 4 by Dormand and Prince (1980). */
 
 #define TIGHTEST_TOLERANCE 1e-13
-#define LONGEST_WATCHED_STEP 60.0 /* So that no step strides over a condition that comes and goes. */
+#define LONGEST_WATCHED_STEP 60.0 /* So that no step strides over a passing condition. */
 /* How far past its crossing an event may lie, as a share of the time. The equations round a
    `floor` of time up from 1e-10 below a whole number, and an event must clear that margin. */
 #define EVENT_SLACK 5e-10
@@ -98,7 +98,8 @@ static void note_crossings(Model *m, const double *margins, double slack, double
     for (int i = 0; i < N_MARGINS; i++) {
         if (!(margins[i] < 0)) continue;
         const double pause = larger(m->pauses[i], slack), gap = m->v[TIME] - m->crossings[i];
-        m->pauses[i] = gap > 1e3 * pause ? 0 : gap > 16 * pause ? pause : smaller(2 * pause, longest);
+        if (gap <= 16 * pause) m->pauses[i] = smaller(2 * pause, longest);
+        else if (gap > 1e3 * pause) m->pauses[i] = 0;
         m->crossings[i] = m->v[TIME];
     }
 }
