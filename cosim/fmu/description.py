@@ -293,6 +293,8 @@ def _describe(document: Any, path: Path, files: frozenset[str]) -> Fmu:
     inputs = [name for name, v in originals.items() if v.causality == "input"]
     listed = {output.variable: output.dependencies for output in document.outputs}
     outputs = {name: listed[v] for name, v in originals.items() if v in listed}
+    # OpenModelica lists a derivative twice if its state is an output and starts at rest.
+    repeats = len(document.derivatives) - len({each.variable for each in document.derivatives})
     return Fmu(
         path=path,
         digest=digest,
@@ -310,7 +312,7 @@ def _describe(document: Any, path: Path, files: frozenset[str]) -> Fmu:
             for output, needs in outputs.items()
         },
         undeclared=frozenset(output for output, needs in outputs.items() if needs is None),
-        n_states=document.numberOfContinuousStates,
+        n_states=document.numberOfContinuousStates - repeats,
         n_indicators=document.numberOfEventIndicators,
         error_categories=tuple(
             category.name

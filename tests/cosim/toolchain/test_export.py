@@ -1,10 +1,16 @@
 import zipfile
+from contextlib import closing
 
+import numpy as np
 import pytest
 from fmpy import read_model_description, simulate_fmu
 
 from cosim.actions.standalone import export_fmu
+from cosim.engines.fmu.engine import open_reference_engine
+from cosim.engines.protocol import Patients
 from cosim.errors import InputError
+from cosim.models.catalog import load_model
+from tests.cosim.engines.lockstep.small import after
 
 
 def test_a_patients_fmu_rests_at_that_patients_glucose_with_nothing_set(tmp_path):
@@ -84,3 +90,14 @@ def test_another_file_is_never_overwritten_but_the_same_fmu_may_be_there(decay, 
 def test_a_wrong_request_is_refused_before_any_build(model, options, expected, empty_cache):
     with pytest.raises(InputError, match=expected):
         export_fmu(model, **options)
+
+
+def test_an_output_that_starts_at_rest_runs_as_model_exchange(tmp_path):
+    (path := tmp_path / "Resting.mo").write_text(
+        "model Resting input Real insulin, carbs; output Real plasmaGlucose(start=1);"
+        "initial equation der(plasmaGlucose) = 0;"
+        "equation 60*der(plasmaGlucose) = 120 + carbs - plasmaGlucose; end Resting;"
+    )
+    with closing(open_reference_engine(Patients(load_model(path), ("a",), {}))) as engine:
+        engine.reset(np.ones(1, dtype=bool))
+        assert after(engine, 1, carbs=10) == pytest.approx(130 - 10 / np.e)
