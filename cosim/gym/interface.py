@@ -10,7 +10,14 @@ from typing import Annotated, Any, Self
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 from numpy.typing import NDArray
-from pydantic import Field, PlainValidator, SerializeAsAny, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PlainValidator,
+    SerializeAsAny,
+    field_validator,
+    model_validator,
+)
 
 from cosim.arrays import Floats, Integers, Mask, PerPatient, Singles
 from cosim.cohorts.cohort import Profile
@@ -61,6 +68,13 @@ def _each_once(value: Any) -> tuple[Any, ...]:
 Term = Annotated[SerializeAsAny[str | Averages | ObservationFunction], PlainValidator(_term)]
 
 
+def _on_or_off(value: Any) -> Any:
+    return {} if value is True else None if value is False else value
+
+
+SafetyChoice = Annotated[Safety | None, BeforeValidator(_on_or_off)]
+
+
 class InterfaceSettings(Settings):
     observations: tuple[Term, ...] = Field(
         ("cgm_mg_dl", "cgm_trend_mg_dl_min", "announced_carbs_g", "insulin_u", "minute_of_day"),
@@ -69,16 +83,11 @@ class InterfaceSettings(Settings):
     actions: Annotated[tuple[str, ...] | Rate, PlainValidator(_actions)] = ("basal_u_h",)
     normalize: bool = False
     guard: bool = False  # A stuck reading counts as missed, and earns no extra insulin.
-    safety: Safety | None = None  # The limits of the controller `safe:`.
+    safety: SafetyChoice = None  # The limits of the controller `safe:`.
     # With a relative bolus. It is called with the profile and the step.
     long_acting: Callable[[Profile, int], LongActing] | None = None
 
     _as_tuple = field_validator("observations", mode="before")(_each_once)
-
-    @field_validator("safety", mode="before")
-    @classmethod
-    def _by_default(cls, value: Any) -> Any:
-        return {} if value is True else None if value is False else value
 
     @model_validator(mode="after")
     def _fit_together(self) -> Self:
@@ -109,7 +118,8 @@ class InterfaceSettings(Settings):
             return described(value) if callable(value) else value
 
         keys = ("observations", "actions", "normalize", "guard", "safety")
-        return {key: plain(getattr(self, key)) for key in keys if getattr(self, key)}
+        note = {key: plain(getattr(self, key)) for key in keys if getattr(self, key)}
+        return note | {"long_acting": True} if self.long_acting else note
 
     @property
     def view(self) -> str | None:
@@ -253,12 +263,11 @@ class Interface(Stateful):
             if self.guards.injections:
                 return self.guards.injections.values.copy()
             seen = self.guards.screened(seen)
+        if self.has_guards or self._rate:
+            self._announced_g[:] = seen.announced_carbs_g
         if not self.averaging:
             assert self._features
-            if self.has_guards:
-                self._announced_g[:] = seen.announced_carbs_g
             return self._features.observe(seen)
-        self._announced_g[:] = seen.announced_carbs_g
         averages = self.averaging.observe(seen)
         if not self._features:
             return averages.copy()

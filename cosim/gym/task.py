@@ -79,8 +79,10 @@ def resolve(options: Mapping[str, Any], slots: int) -> tuple[EnvSettings, World]
     elif getattr(settings.reward, "kind", None) == "lopez-palau":
         raise InputError("The reward 'lopez-palau' needs the observations of that name. Add them.")
     if settings.view:
-        if settings.therapy != "pens":
-            raise InputError(f'The action {RELATIVE_BOLUS} is injected. Pass therapy="pens".')
+        if settings.therapy != "pens" or settings.long_acting_days > 1:
+            raise InputError(
+                f'The action {RELATIVE_BOLUS} needs therapy="pens" and a daily long-acting insulin.'
+            )
         actions = ("long_acting_u",)
     known = [*Dose._fields, *controller_inputs(world.model)]
     for action in () if isinstance(settings.actions, Rate) else actions:
@@ -123,9 +125,8 @@ class Task(Stateful):
         settings, spaces = self._settings, self.interface.spaces()
         note = {"step_min": self._step_min, **settings.note()}
         note |= {"therapy": "pens"} if settings.therapy == "pens" else {}
-        if not self._is_plain:
-            names = self._limits.keys() & {"basal_u_h", *self._names}
-            note["limits"] = {name: self._limits[name] for name in sorted(names)}
+        names = self._limits.keys() & {"basal_u_h", "long_acting_u", *self._names}
+        note["limits"] = {name: self._limits[name] for name in sorted(names)}
         for space in spaces:
             # Stable-Baselines3 saves a space's attributes with a model, where a trial reads them.
             vars(space)["glucofmu"] = note
@@ -157,12 +158,8 @@ class Task(Stateful):
 
     def act(self, actions: Any) -> tuple[Singles, PerPatient, Mask, Mask, PerPatient]:
         """Step the active slots. Return observations, rewards, both kinds of end, and costs."""
-        master, interface, values, decided = (
-            self.master,
-            self.interface,
-            self._checked(actions),
-            None,
-        )
+        master, interface, values = self.master, self.interface, self._checked(actions)
+        decided = None
         if self._is_plain:
             for column, row in self._rows:
                 row[:] = values[:, column]

@@ -82,6 +82,7 @@ class Actor:
     trained_with: dict[str, Any]  # What the environment noted on a space that no wrapper replaced.
     has_own_observations: bool  # The observation space has that note.
     has_own_actions: bool
+    had_vec_normalize: bool  # Known only of PPO and its like.
 
     def act(self, observations: Floats) -> Floats:
         values, (low, high) = observations, self.action_bounds
@@ -178,6 +179,7 @@ def _actor(data: Mapping[str, Any], tensors: dict[str, Floats]) -> Actor:
         trained_with=dict(notes[0] or notes[1] or {}),
         has_own_observations=bool(notes[0]),
         has_own_actions=bool(notes[1]),
+        had_vec_normalize=family is _ACTOR_CRITIC and bool(data.get("_last_original_obs")),
     )
     actor.act(np.zeros_like(observation_bounds))  # Layers that do not fit fail here.
     return actor
@@ -243,6 +245,8 @@ class Sb3Policy:
         chosen = {key: value for key, value in given.items() if value}
         noted = dict(actor.trained_with)
         self._action_limits = noted.pop("limits", {})
+        if "long_acting" in noted:
+            raise _unsupported(f"{path} was trained beside a 'long_acting' class that it lacks")
         terms = noted.get("observations", [])
         own = next((t for t in terms if isinstance(t, dict) and "function" in t), None)
         if function := matching_function(own, observe, folder, path):
@@ -293,6 +297,7 @@ class Sb3Policy:
         doses = ("long_acting_u",) if settings.view else self.actions
         self.needs = Needs(
             step_min=settings.step_min,
+            long_acting_days=1 if settings.view else None,
             therapy="pump" if {"basal_u_h", "rate"} & {*doses} else settings.therapy,
             ports=tuple(
                 DOSE_PORTS.get(a, a) for a in doses if a not in ("basal_u_h", "bolus_u", "rate")
@@ -349,6 +354,11 @@ class Sb3Policy:
                 f"{path} was not trained on the observations {', '.join(self.observations)}: their "
                 "bounds differ. Give the option 'observations' as the environment got it. If a "
                 f"wrapper normalised them, {remedy}. After any other, write a controller class."
+            )
+        if actor.had_vec_normalize and not is_normalized and np.isinf(expected).any():
+            raise InputError(
+                f"{path} was trained under VecNormalize, so {remedy}. If it had norm_obs=False, "
+                "give observation_mean=0 and observation_variance=1."
             )
         if (seen := actor.last_observations) is None:
             return

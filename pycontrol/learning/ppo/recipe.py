@@ -10,9 +10,8 @@ from cosim.files.settings import Settings
 from cosim.gym.averages import Averages, Rate
 from cosim.gym.draws import Listed
 from cosim.gym.features import FEATURES, ObservationFunction, probe, split_history
-from cosim.gym.interface import InterfaceSettings
+from cosim.gym.interface import InterfaceSettings, SafetyChoice
 from cosim.gym.rewards import PumpReward, Weight
-from cosim.master.safety import Safety
 from pycontrol.learning.recipe import Recipe
 
 Width = Annotated[int, Field(ge=1, le=2048)]
@@ -71,7 +70,7 @@ class PpoRecipe(Recipe):
     more_observations: Annotated[tuple[str, ...], Listed] = Field(default=(), exclude_if=is_unset)
     observe: str | None = Field(default=None, exclude_if=is_unset)
     actions: Rate = Rate()
-    safety: Safety | None = Field(default=None, exclude_if=is_unset)
+    safety: SafetyChoice = Field(default=None, exclude_if=is_unset)
     reward: PumpReward = PumpReward()
     network: Network = Network()
     critic: Network = Network(hidden=(32, 32))

@@ -76,6 +76,21 @@ def test_a_model_on_a_users_function_doses_in_a_trial_as_in_training(tmp_path):
         load_controller("agent.zip:observe=other.py:view", folder=tmp_path)
 
 
+def test_vec_normalize_on_a_functions_values_is_not_left_out_in_silence(tmp_path):
+    from stable_baselines3 import PPO
+    from stable_baselines3.common.vec_env import VecNormalize
+
+    def view(seen):
+        return seen.cgm_mg_dl
+
+    env = VecNormalize(glucofmu.sb3_env(2, {"observations": view, "normalize": True}))
+    PPO("MlpPolicy", env, n_steps=8, batch_size=16).learn(16).save(tmp_path / "a.zip")
+    with pytest.raises(glucofmu.InputError, match="VecNormalize"):
+        load_controller(tmp_path / "a.zip", {"observe": view})
+    given = {"observe": view, "observation_mean": 140, "observation_variance": 100}
+    assert load_controller(tmp_path / "a.zip", given).clip == 10
+
+
 def test_our_policy_doses_in_a_trial_as_in_the_environment(tiny_recipe, tmp_path):
     from pycontrol.learning.ppo.controller import forward
 
