@@ -17,7 +17,7 @@ from cosim.kernels.compiling import compiled
 from cosim.kernels.vector_math import clip, exp, log
 from cosim.master.master import Master
 from cosim.master.signals import Observation
-from cosim.outcomes.ranges import HIGH, LOW, VERY_LOW, kovatchev_scale
+from cosim.outcomes.ranges import HIGH, LOW, VERY_HIGH, VERY_LOW, kovatchev_scale
 from cosim.traces import HIGHEST_MG_DL, LOWEST_MG_DL
 
 RewardFunction = Callable[[PerPatient, Observation], PerPatient]
@@ -92,7 +92,13 @@ class PumpReward(Reward):
     severe: Weight | None = Field(default=None, exclude_if=is_unset)  # And for each 10 below 54.
     target_mg_dl: float = Field(default=120, ge=70, le=180)
     distance: Weight = 0.2  # Lost for each 100 mg/dL from the target.
+    very_high: Weight | None = Field(default=None, exclude_if=is_unset)  # For each 100 above 250.
     failure: Weight = 100.0  # Lost in place of the last step's reward.
+
+    def with_caution(self, factor: float) -> "PumpReward":
+        """Return the reward in which lows cost that many times as much."""
+        severe = self.severe and factor * self.severe
+        return self.model_copy(update={"low": factor * self.low, "severe": severe})
 
     def __call__(self, step: Step) -> PerPatient:
         if self.kind == "smooth":
@@ -100,6 +106,8 @@ class PumpReward(Reward):
             reward = _smooth(step.plasma_mg_dl, *edges, self.low, self.target_mg_dl, self.distance)
             if self.severe:
                 reward -= self.severe / 10 * np.maximum(VERY_LOW - step.plasma_mg_dl, 0.0)
+            if self.very_high:
+                reward -= self.very_high / 100 * np.maximum(step.plasma_mg_dl - VERY_HIGH, 0.0)
         else:
             assert step.interface.averaging
             slope_mg_dl_min = step.interface.averaging.memory[:, SLOPE]

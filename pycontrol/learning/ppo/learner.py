@@ -88,12 +88,14 @@ class Patients:
         shares = recipe.shares if len(recipe.shares) == len(worlds) else (1.0,) * len(worlds)
         spare = learning.num_envs // learning.twins - len(worlds)  # Each gets a group at least.
         ends = np.round(np.cumsum([0, *shares]) / sum(shares) * spare) + np.arange(len(worlds) + 1)
-        self._parts = [
-            (slice(first, end), Rollouts(recipe, interface, world, end - first, seed + first))
-            for world, (first, end) in zip(
-                worlds, pairwise(int(end) * learning.twins for end in ends), strict=True
-            )
-        ]
+        caution = recipe.caution if len(recipe.caution) == len(worlds) else (1.0,) * len(worlds)
+        self._parts = []
+        for world, factor, (first, end) in zip(
+            worlds, caution, pairwise(int(end) * learning.twins for end in ends), strict=True
+        ):
+            own = recipe.model_copy(update={"reward": recipe.reward.with_caution(factor)})
+            rollouts = Rollouts(own, interface, world, end - first, seed + first)
+            self._parts.append((slice(first, end), rollouts))
 
     def begin(self, inputs: Singles) -> Mask:
         return np.concatenate([rollouts.begin(inputs[own]) for own, rollouts in self._parts])
@@ -110,8 +112,9 @@ class Patients:
 
 class PpoLearner:
     def __init__(self, recipe: PpoRecipe, worlds: Sequence[World]) -> None:
-        if len(worlds) > 1 and len(recipe.shares) not in (0, len(worlds)):
-            raise InputError(f"'shares' needs a number for each of the {len(worlds)} worlds.")
+        for key in ("shares", "caution"):
+            if len(worlds) > 1 and len(getattr(recipe, key)) not in (0, len(worlds)):
+                raise InputError(f"'{key}' needs a number for each of the {len(worlds)} worlds.")
         self._recipe, self._worlds, self.steps = recipe, worlds, 0
         self._function = load_function(recipe.observe) if recipe.observe else None
         weights_kg = np.concatenate([world.cohort.profile.weight_kg for world in worlds])

@@ -61,6 +61,8 @@ class Learning(Settings):
 
 class PpoRecipe(Recipe):
     shares: tuple[Annotated[float, Field(gt=0)], ...] = ()  # Of the slots, world by world.
+    # A factor on the cost of lows, likewise.
+    caution: tuple[Weight, ...] = Field(default=(), exclude_if=is_unset)
     # Episodes begin up to this early or late, so that the time since the start is no clock.
     start_spread_min: int = Field(default=720, ge=0, le=720)
     profile_error: Share = 0.0  # SD of the logarithm of errors put into the therapy profiles.
