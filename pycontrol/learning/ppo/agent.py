@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from cosim.arrays import Floats, Mask, Singles
 from cosim.kernels.compiling import compiled
+from pycontrol.learning.ppo import gru
 from pycontrol.learning.ppo.controller import forward, layer_sizes
 from pycontrol.learning.ppo.recipe import Learning, Network
 
@@ -110,7 +111,7 @@ class Net(nn.Module):
             if index < len(self.dense) - 1:
                 values = values.relu_()
             if index == 0 and self.gru:
-                memories, _ = self.gru(values.view(steps, slots, -1), memory[None])
+                memories = gru.memories(self.gru, values.view(steps, slots, -1), memory)
                 values = memories.flatten(0, 1)
         return values.view(steps, slots, -1), memories
 
