@@ -3,9 +3,11 @@
 import math
 from collections.abc import Callable
 from copy import deepcopy
-from typing import Any, Protocol, Self
+from functools import partial
+from typing import Annotated, Any, Protocol, Self
 
 import numpy as np
+from pydantic import Field
 
 from cosim.arrays import Integers, Mask, PerPatient, Singles
 from cosim.clock import DAY_MIN
@@ -18,12 +20,16 @@ from cosim.snapshots import Stateful
 RELATIVE_BOLUS = "relative_bolus"
 PERIOD_MIN = 15
 N_PERIODS = 12
-LARGEST_BOLUS = 0.25  # Of the daily dose. The paper gives no range.
+LARGEST_BOLUS = 0.25  # Of the daily dose, by default. The paper gives no range.
+BolusRange = Annotated[float, Field(gt=0, le=5)]
 _CGM, _CARBS, _BOLUS = range(3)
 
 
 class PaperView(Stateful):
-    """The view of Jaloli and Cescon (2023): every 15 minutes, the last 3 hours of everything."""
+    """The view of Jaloli and Cescon (2023): every 15 minutes, the last 3 hours of everything.
+
+    With `bolus_range`, the largest bolus is that share of the present long-acting dose.
+    """
 
     names = tuple(
         f"{signal}_{PERIOD_MIN * back}_min_ago"
@@ -33,8 +39,8 @@ class PaperView(Stateful):
     bounds = np.tile((-np.inf, np.inf), (len(names), 1))
     actions = {"any": f"bolus = max(a, 0) x {LARGEST_BOLUS:g} x daily dose"}
 
-    def __init__(self, profile: Profile, step_min: int) -> None:
-        self._largest_u = LARGEST_BOLUS * profile.daily_dose_u
+    def __init__(self, profile: Profile, step_min: int, bolus_range: float | None = None) -> None:
+        self._bolus_range, self._largest_u = bolus_range, LARGEST_BOLUS * profile.daily_dose_u
         self._history = np.zeros((3, N_PERIODS, len(profile)), dtype=np.float32)
         self._now = np.zeros((3, len(profile)))
         self._step_min, self._wait_min = step_min, np.zeros(len(profile))
@@ -46,6 +52,8 @@ class PaperView(Stateful):
         np.copyto(now[_CGM], (reading - 125) / 50, where=~np.isnan(reading))
         now[_CARBS] += observation.announced_carbs_g / 50
         now[_BOLUS] += observation.delivered_bolus_u / self._largest_u
+        if self._bolus_range:  # Some profiles have no basal rate.
+            self._largest_u[:] = self._bolus_range * np.maximum(long_acting_u, 1.0)
         is_due = self._wait_min <= 0
         self._wait_min += PERIOD_MIN * is_due - self._step_min
         if len(rows := np.flatnonzero(is_due)):
@@ -163,6 +171,18 @@ class MealView(Stateful):
 VIEWS: dict[str, type[MealView | PaperView]] = {"meals": MealView, "jaloli-cescon": PaperView}
 
 
+def bolus_meaning(view: str, bolus_range: float | None) -> dict[str, str]:
+    """Return what the action means, for a policy's description."""
+    if bolus_range:
+        return {"any": f"bolus = max(a, 0) x {bolus_range:g} x long-acting dose"}
+    return VIEWS[view].actions
+
+
+def check_bolus_range(view: str | None, bolus_range: float | None) -> None:
+    if bolus_range and view != "jaloli-cescon":
+        raise ValueError("'bolus_range' goes only with 'jaloli-cescon'. Remove it")
+
+
 class LongActing(Protocol):
     """Doses long-acting insulin beside a bolus agent."""
 
@@ -184,8 +204,10 @@ class Injections(Stateful):
         profile: Profile,
         step_min: int,
         long_acting: Callable[[Profile, int], LongActing] | None,
+        bolus_range: float | None,
     ) -> None:
-        self.view, self._step_min = VIEWS[view](profile, step_min), step_min
+        kind = partial(PaperView, bolus_range=bolus_range) if bolus_range else VIEWS[view]
+        self.view, self._step_min = kind(profile, step_min), step_min
         self._long_acting = long_acting and long_acting(profile, step_min)
         self.daily_u, self._due_u = 24 * profile.basal_u_h, np.zeros(len(profile))
         self.values = np.zeros((len(profile), len(self.view.names)), np.float32)

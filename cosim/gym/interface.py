@@ -25,7 +25,14 @@ from cosim.errors import InputError, suggest
 from cosim.files.settings import Settings
 from cosim.gym.averages import AGE_MIN, Averages, Averaging, Rate
 from cosim.gym.features import FEATURES, Features, ObservationFunction, described, split_history
-from cosim.gym.injections import RELATIVE_BOLUS, VIEWS, Injections, LongActing
+from cosim.gym.injections import (
+    RELATIVE_BOLUS,
+    VIEWS,
+    BolusRange,
+    Injections,
+    LongActing,
+    check_bolus_range,
+)
 from cosim.master import readings
 from cosim.master.driven import CARBS_G
 from cosim.master.safety import Safety, SafetyLimits
@@ -86,6 +93,7 @@ class InterfaceSettings(Settings):
     safety: SafetyChoice = None  # The limits of the controller `safe:`.
     # With a relative bolus. It is called with the profile and the step.
     long_acting: Callable[[Profile, int], LongActing] | None = None
+    bolus_range: BolusRange | None = None  # The largest bolus, as a share of the long-acting dose.
 
     _as_tuple = field_validator("observations", mode="before")(_each_once)
 
@@ -97,6 +105,7 @@ class InterfaceSettings(Settings):
         ):
             if count > 1:
                 raise ValueError(f"'observations' takes one {kind}. Join them in one")
+        check_bolus_range(self.view, self.bolus_range)
         is_relative = not isinstance(self.actions, Rate) and RELATIVE_BOLUS in self.actions
         if (self.view or is_relative or self.long_acting) and not (
             self.view and len(self.observations) == 1 and self.actions == (RELATIVE_BOLUS,)
@@ -117,7 +126,7 @@ class InterfaceSettings(Settings):
                 return value.model_dump(mode="json")
             return described(value) if callable(value) else value
 
-        keys = ("observations", "actions", "normalize", "guard", "safety")
+        keys = ("observations", "actions", "normalize", "guard", "safety", "bolus_range")
         note = {key: plain(getattr(self, key)) for key in keys if getattr(self, key)}
         return note | {"long_acting": True} if self.long_acting else note
 
@@ -153,7 +162,9 @@ class _Guards(Stateful):
         self.limits = settings.safety and SafetyLimits(settings.safety, profile, step_min, has_pump)
         view = settings.view
         self.injections = (
-            Injections(view, profile, step_min, settings.long_acting) if view else None
+            Injections(view, profile, step_min, settings.long_acting, settings.bolus_range)
+            if view
+            else None
         )
 
     def advance(self, seen: Observation) -> None:

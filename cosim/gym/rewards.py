@@ -94,6 +94,10 @@ class PumpReward(Reward):
     distance: Weight = 0.2  # Lost for each 100 mg/dL from the target.
     very_high: Weight | None = Field(default=None, exclude_if=is_unset)  # For each 100 above 250.
     failure: Weight = 100.0  # Lost in place of the last step's reward.
+    # In "lopez-palau": won for each mg/dL/min towards 90-120 mg/dL, up to the steepest slope.
+    towards: Weight = 0.5
+    steepest_mg_dl_min: Weight = 1.0
+    below_70: Weight = 10.0
 
     def with_caution(self, factor: float) -> "PumpReward":
         """Return the reward in which lows cost that many times as much."""
@@ -111,17 +115,18 @@ class PumpReward(Reward):
         else:
             assert step.interface.averaging
             slope_mg_dl_min = step.interface.averaging.memory[:, SLOPE]
-            reward = paper_reward(step.master.view.readings_mg_dl, slope_mg_dl_min)
+            reward = self.lopez_palau(step.master.view.readings_mg_dl, slope_mg_dl_min)
         if step.terminated is not None:
             reward[step.terminated] = -self.failure
         return reward
 
-
-def paper_reward(readings_mg_dl: Floats, slope_mg_dl_min: PerPatient) -> PerPatient:
-    """The three terms of López-Palau et al. 2025. Their sizes are ours."""
-    mean = readings_mg_dl.mean(axis=0)
-    towards = 0.5 * np.clip(np.where(mean > 120, -slope_mg_dl_min, slope_mg_dl_min), -1, 1)
-    return np.nan_to_num(np.where((mean >= 90) & (mean <= 120), 1.0, towards) - 10 * (mean < LOW))
+    def lopez_palau(self, readings_mg_dl: Floats, slope_mg_dl_min: PerPatient) -> PerPatient:
+        """Return the three terms of López-Palau et al. 2025. Their sizes are ours."""
+        mean = readings_mg_dl.mean(axis=0)
+        slope_mg_dl_min = slope_mg_dl_min.clip(-self.steepest_mg_dl_min, self.steepest_mg_dl_min)
+        towards = self.towards * np.where(mean > 120, -slope_mg_dl_min, slope_mg_dl_min)
+        reward = np.where((mean >= 90) & (mean <= 120), 1.0, towards)
+        return np.nan_to_num(reward - self.below_70 * (mean < LOW))
 
 
 @compiled

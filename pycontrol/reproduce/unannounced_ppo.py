@@ -14,7 +14,6 @@ from cosim.clock import DAY_MIN
 from cosim.cohorts.catalog import load_patients
 from cosim.cohorts.cohort import Cohort
 from cosim.gym.averages import SLOPE
-from cosim.gym.rewards import paper_reward
 from cosim.master.master import Master
 from cosim.master.setup import Setup, World
 from cosim.randomness import generator
@@ -191,13 +190,13 @@ def _play(controller: PpoController, world: World, seed: int, *, is_trained: boo
         controller, None if is_trained else generator(seed, "untrained", "actions")
     )
     size = len(world.cohort)
-    total = np.zeros(size)
+    total, reward = np.zeros(size), controller.recipe.reward
     with Master(world, np.arange(size), np.zeros(size, dtype=np.int64)) as master:
         for _ in closed_loop(Arm(world, episodes, "ppo-paper"), master, seed):
             observation, features = master.observe(), episodes.state.interface.averaging
             assert features
             features.observe(observation)
-            total += paper_reward(observation.readings_mg_dl, features.memory[:, SLOPE])
+            total += reward.lopez_palau(observation.readings_mg_dl, features.memory[:, SLOPE])
     return total
 
 

@@ -120,6 +120,7 @@ class Agent:
             group["lr"] = rate
         for _ in range(n_updates):
             acted, *outcome = replay.sample(settings.batch_size)
+            acted[:, -1] *= settings.action_scale
             self._update_critics(acted, *outcome)
             if self._updates % settings.policy_delay == 0:
                 self._update_actor(acted[:, :-1])
@@ -130,7 +131,7 @@ class Agent:
     ) -> None:
         with torch.no_grad():
             actions, log_density = draw_actions(self.actor, following)
-            values = self._targets(torch.cat([following, actions], dim=1)).amin(dim=0)
+            values = self._least_value(self._targets, following, actions)
             soft_values = values - self._log_temperature.exp() * log_density
             wanted = torch.addcmul(rewards, discounts, soft_values)
         loss = 2 * nn.functional.huber_loss(
@@ -144,11 +145,15 @@ class Agent:
 
     def _update_actor(self, observations: Tensor) -> None:
         actions, log_density = draw_actions(self.actor, observations)
-        value = self._critics(torch.cat([observations, actions], dim=1)).amin(dim=0).mean()
+        value = self._least_value(self._critics, observations, actions).mean()
         entropy, temperature = -log_density.mean(), self._log_temperature.detach().exp()
         self._log_temperature.grad = entropy.detach() - self._settings.target_entropy
         self._descend(-value - temperature * entropy, self._actor_weights, self._actor_adam)
         self.figures.update(value=value.detach(), entropy=entropy.detach(), temperature=temperature)
+
+    def _least_value(self, critics: Stack, observations: Tensor, actions: Tensor) -> Tensor:
+        acted = torch.cat([observations, actions * self._settings.action_scale], dim=1)
+        return critics.forward(acted).amin(dim=0)
 
     def _descend(self, loss: Tensor, weights: list[Tensor], adam: torch.optim.Adam) -> None:
         for weight, gradient in zip(weights, torch.autograd.grad(loss, weights), strict=True):

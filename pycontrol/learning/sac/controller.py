@@ -38,6 +38,7 @@ def interface_of(recipe: SacRecipe) -> InterfaceSettings:
         actions=(RELATIVE_BOLUS,),
         guard=guard,
         long_acting=partial(GuardedDose if guard else LearntDose, recipe.ilc),
+        bolus_range=recipe.bolus_range,
     )
 
 

@@ -10,7 +10,7 @@ from cosim.arrays import Singles
 from cosim.clock import DAY_MIN
 from cosim.errors import InputError
 from cosim.gym.decisions import Decisions, Transitions
-from cosim.gym.injections import VIEWS
+from cosim.gym.injections import VIEWS, bolus_meaning
 from cosim.gym.rewards import InjectionReward
 from cosim.master.setup import World
 from pycontrol.controllers.mdi import PENS
@@ -94,10 +94,9 @@ class SacLearner:
         return figures | {"reward": float(transitions.rewards.sum()) / max(n_new, 1)}
 
     def policy(self) -> Policy:
-        weights, view = arrays_of({"actor": self._agent.actor}), self._view
-        return Policy.trained(
-            self._recipe, self._worlds, weights, view.names, view.actions, PENS.ports
-        )
+        recipe, weights = self._recipe, arrays_of({"actor": self._agent.actor})
+        actions = bolus_meaning(recipe.view, recipe.bolus_range)
+        return Policy.trained(recipe, self._worlds, weights, self._view.names, actions, PENS.ports)
 
     def start_from(self, policy: Policy) -> None:
         load_arrays({"actor": self._agent.actor}, policy.weights)

@@ -1,11 +1,12 @@
 """The settings of soft actor-critic, and of the injection therapy that it learns in."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 from pydantic.dataclasses import dataclass
 
 from cosim.files.settings import Settings
+from cosim.gym.injections import BolusRange, check_bolus_range
 from pycontrol.controllers.mdi import PAPERS_U_KG, FirstDose, LearntInjection
 from pycontrol.learning.recipe import Recipe
 
@@ -34,6 +35,7 @@ class SacSettings(Settings):
     squared_up_to: Positive = 1e6  # A critic's larger errors count linearly (Huber's loss).
     tau: Share = 0.02
     policy_delay: int = Field(1, ge=1, le=100)  # Critic updates for each of the actor's.
+    action_scale: Positive = 1.0  # The critics see the action times this.
     ent_coef_init: Positive = 0.05
     target_entropy: float = Field(-1.0, ge=-20, lt=0.69)  # Even on (-1, 1) is the most, ln 2.
 
@@ -41,6 +43,7 @@ class SacSettings(Settings):
 class SacRecipe(Recipe, SacSettings):
     view: Literal["meals", "jaloli-cescon"] = "meals"  # When the agent decides, and what it sees.
     reward: Literal["ranges", "jaloli-cescon"] = "ranges"
+    bolus_range: BolusRange | None = None  # The largest bolus, as a share of the long-acting dose.
     ilc: PapersInjection = PapersInjection()
     horizon_h: Positive = 12.0  # A reward this far ahead counts 1/e.
     low_weight: Weight = 4.0  # In "ranges", the cost of an hour low against an hour high.
@@ -58,3 +61,8 @@ class SacRecipe(Recipe, SacSettings):
             if getattr(world, "therapy", None) != "pens":
                 raise ValueError('a bolus agent injects. Set therapy = "pens" in every world')
         return worlds
+
+    @model_validator(mode="after")
+    def _fit_together(self) -> Self:
+        check_bolus_range(self.view, self.bolus_range)
+        return self

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from cosim.errors import InputError
 from cosim.gym.averages import Averaging
-from cosim.gym.rewards import paper_reward
+from cosim.gym.rewards import PumpReward
 from cosim.gym.true_state import WIDTH
 from pycontrol.learning.policy import load_policy
 from pycontrol.learning.ppo.learner import Rollouts
@@ -83,7 +83,10 @@ def test_the_papers_state_gate_and_rates(make_profile, make_observation):
     assert_array_equal(state[:, 3], [1, 0, 1])
     mu_min = features.rate_u_h(np.array([15, 15, 1])) / 0.06
     assert_allclose(mu_min, [172.3, 22.3, 32.3])
-    assert_allclose(paper_reward(readings - 20, np.array([2, -1, 1])), [1, -0.5, 0.5 - 10])
+    readings, slopes = readings - 20, np.array([2, -3, 1])
+    assert_allclose(PumpReward().lopez_palau(readings, slopes), [1, -0.5, 0.5 - 10])
+    steeper = PumpReward(towards=2, steepest_mg_dl_min=2.5, below_70=7)
+    assert_allclose(steeper.lopez_palau(readings, slopes), [1, -5, 2 - 7])
 
 
 def test_the_past_is_looked_up_by_the_hour(make_profile, make_observation):

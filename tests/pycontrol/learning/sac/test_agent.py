@@ -15,9 +15,12 @@ def _seeded():
     torch.set_num_threads(1)
 
 
-def test_sac_learns_to_copy_its_observation_for_a_reward_that_comes_a_step_later():
+@pytest.mark.parametrize("scale", [1, 3])
+def test_sac_learns_to_copy_its_observation_for_a_reward_that_comes_a_step_later(scale):
     # The first step shows a cue and pays nothing. The second shows how far off the action was.
-    settings = SacSettings(hidden=(32, 32), batch_size=128, learning_rate=5e-3, tau=0.1)
+    settings = SacSettings(
+        hidden=(32, 32), batch_size=128, learning_rate=5e-3, tau=0.1, action_scale=scale
+    )
     agent, replay, rng = Agent(settings, 2), ReplayBuffer(10_000, 2), np.random.default_rng(0)
     zeros = np.zeros(100, dtype=np.float32)
     for _ in range(25):

@@ -3,9 +3,13 @@ from itertools import islice
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
+from cosim.errors import InputError
 from cosim.gym.decisions import Transitions
+from cosim.gym.injections import PaperView
 from cosim.gym.rewards import InjectionReward
 from pycontrol.learning.recipe import load_recipe
 from pycontrol.learning.sac.learner import experience
@@ -48,3 +52,19 @@ def test_our_reward_falls_on_both_sides_of_the_range_and_faster_below():
     assert (np.diff(per_hour(np.arange(40.0, 100))) > 0).all()
     assert (np.diff(per_hour(np.arange(130.0, 400))) < 0).all()
     assert per_hour(np.array([55.0])) < 2 * per_hour(np.array([250.0]))
+
+
+@given(doses_u=st.lists(st.floats(1, 100), min_size=1, max_size=5), action=st.floats(-1, 1))
+def test_the_bolus_range_follows_the_long_acting_dose(
+    make_profile, make_observation, doses_u, action
+):
+    view, released = PaperView(make_profile(), 15, bolus_range=0.5), PaperView(make_profile(), 15)
+    for dose_u in doses_u:
+        for each, largest_u in ((view, dose_u / 2), (released, 48 / 4)):
+            rows, _ = each.observe(make_observation(120), np.array([dose_u]))
+            assert_allclose(each.bolus_u(rows, np.array([action])), max(action, 0) * largest_u)
+
+
+def test_a_bolus_range_is_refused_where_it_would_do_nothing():
+    with pytest.raises(InputError, match="'bolus_range' goes only with 'jaloli-cescon'"):
+        load_recipe("sac-ilc", {"bolus_range": 0.5})
