@@ -463,7 +463,7 @@ def fit(
     out: PathOrText | None = None,
     progress: Progress | None = None,
 ) -> Fit:
-    """Fit an ensemble of virtual patients to one person's CGM readings, meals and insulin.
+    """Fit a twin to one person's CGM readings, meals and insulin, to replay their days.
 
     Args:
         record: Whatever `read_record` takes or returns.
@@ -476,11 +476,12 @@ def fit(
         library: Folders of Modelica libraries that the model uses.
         seed: Sets the search and the ensemble.
         population: The patients that the prior is learnt from. By default the model's own.
-        out: A CSV file for the ensemble. A report and a study that replays the days go beside it.
+        out: A CSV file for the ensemble. A report goes beside it and, if the fit passes its
+            checks, a study that replays the days.
         progress: Is called with the stages done and their total.
 
     Returns:
-        The fit, with a `cohort` that `run` takes, its `parameters` and its `rmse_mg_dl`.
+        The fit, with a `cohort` that `run` takes, its `parameters` and its `check`.
 
     Examples:
         >>> import pandas as pd

@@ -106,6 +106,7 @@ class Conditions:
     interval_min: int  # Between the readings of a step.
     is_intravenous: bool  # Insulin goes into a vein, as on Sorensen's model with `directInsulin`.
     profile: Profile
+    is_replay: bool = False  # The patients are twins, who live a record's days again.
 
     if not TYPE_CHECKING:
 

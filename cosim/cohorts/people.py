@@ -49,7 +49,7 @@ USUAL_WEIGHT_KG = 75.0
 _WEIGHT_KG_BY_AGE = {6: 22.5, 8: 28.5, 10: 36.0, 12: 45.5, 14: 55.0, 16: 63.0, 18: 68.0, 22: 75.0}
 _BATCH = 2048
 _MOST_SD = 2.2
-_TITRATED_AT_MG_DL = 120.0
+TITRATED_AT_MG_DL = 120.0
 _LOWEST_HELD_MG_DL = 70.0  # Nobody keeps a basal rate that alone would take them lower.
 _FASTEST_ABSORPTION = 0.25  # Per minute. The stomach sets the pace long before that.
 _SHARED_PARTS = (
@@ -119,21 +119,11 @@ def draw_people(
     numbers: Numbers | None = None,
 ) -> Roster:
     """Return people with complete profiles. A larger count only adds people."""
-    _check_group(model, group)
-    is_fitted = model.family == FITTED_MODEL
-    around = roster_of(model, population_of(model).sets[group]) if is_fitted else None
-    bodies = sample_roster(model, count, seed, around)
-    names = tuple(f"{GROUPS[group].prefix}#{number:04}" for number in range(1, count + 1))
-    draws, age = people_draws(names, group, seed, numbers)
-    own = {"age": age, "weight": draws.weight_kg, **{n: draws[n] for n in _SHARED_PARTS}}
-    if is_fitted:
-        own |= _uva_padova_body(model, bodies, draws)
-    bodies = with_parameters(model, Roster(names, bodies.parameters), _rounded(own)).setting(
-        parameters
-    )
+    bodies, draws = draw_bodies(model, count, group, seed, numbers)
+    bodies = bodies.setting(parameters)
 
     # The right settings come from dose trials. Each person's own then miss them in their own way.
-    right_g_u, right_mg_dl_u = _right_settings(model, fasting_at(model, bodies, _TITRATED_AT_MG_DL))
+    right_g_u, right_mg_dl_u = _right_settings(model, fasting_at(model, bodies, TITRATED_AT_MG_DL))
     if "fastingGlucose" not in parameters:
         bodies = fasting_at(
             model, bodies, six_digits(_LOWEST_HELD_MG_DL + draws["fasting_above_70"])
@@ -151,9 +141,25 @@ def draw_people(
         "correction_mg_dl_u": right_mg_dl_u / draws["correction_dose"],
         "daily_dose_u": daily_dose_u,
     }
-    if is_fitted and not parameters:
+    if model.family == FITTED_MODEL and not parameters:
         traits[BASELINE_GMI] = expected_gmi(draws, group)
     return replace(bodies, therapy=_rounded(therapy), traits=_rounded(traits))
+
+
+def draw_bodies(
+    model: Model, count: int, group: str = "adults", seed: int = 0, numbers: Numbers | None = None
+) -> tuple[Roster, Draws]:
+    """Return the people without their therapy, and the draws for the rest."""
+    _check_group(model, group)
+    is_fitted = model.family == FITTED_MODEL
+    around = roster_of(model, population_of(model).sets[group]) if is_fitted else None
+    bodies = sample_roster(model, count, seed, around)
+    names = tuple(f"{GROUPS[group].prefix}#{number:04}" for number in range(1, count + 1))
+    draws, age = people_draws(names, group, seed, numbers)
+    own = {"age": age, "weight": draws.weight_kg, **{n: draws[n] for n in _SHARED_PARTS}}
+    if is_fitted:
+        own |= _uva_padova_body(model, bodies, draws)
+    return with_parameters(model, Roster(names, bodies.parameters), _rounded(own)), draws
 
 
 def _right_settings(model: Model, roster: Roster) -> Floats:

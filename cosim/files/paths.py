@@ -18,7 +18,7 @@ POLICY = ".safetensors"
 
 
 # A file, alone or within "sample:200:FILE" or "FILE:Class".
-_ENDINGS = "|".join(map(re.escape, (".mo", POLICY, *WITH_PORT_MAP, *TABLES, *SETTINGS)))
+_ENDINGS = "|".join(map(re.escape, (".mo", ".parquet", POLICY, *WITH_PORT_MAP, *TABLES, *SETTINGS)))
 _FILE = re.compile(rf"(sample\s*:[^:]*:\s*)?(.+(?:{_ENDINGS}))(:[^:/\\]+)?", re.IGNORECASE)
 # Free text, and controllers, whose loader finds their files.
 _LEFT_AS_WRITTEN = {"title", "name", "description", "controller", "controllers", "references"}

@@ -1,22 +1,29 @@
 """The parameters that a fit may move, and many candidate patients run through a history."""
 
 from collections.abc import Mapping
-from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 from scipy.linalg import block_diag
 
 from cosim.arrays import Floats, Integers, PerPatient
+from cosim.cohorts.cohort import Cohort, Roster
 from cosim.cohorts.distributions import Marginal
-from cosim.cohorts.prior import Prior, quantities
-from cosim.cohorts.start import can_start
-from cosim.engines.choice import open_engine
+from cosim.cohorts.people import FITTED_MODEL, draw_bodies
+from cosim.cohorts.prior import Prior, population_prior, quantities
+from cosim.engines.lockstep.engine import LockstepEngine
 from cosim.engines.protocol import Patients, inputs_at_rest
 from cosim.errors import InputError, SimulationError
-from cosim.fitting.history import History
-from cosim.models.interface import CARBS, INSULIN, LONG_ACTING
+from cosim.fitting.history import EATING_G_MIN, History
+from cosim.fitting.logbook import Logbook
+from cosim.kernels.compiling import compiled
+from cosim.models import interface
+from cosim.models.catalog import load_model
 from cosim.models.model import Model
+from cosim.scenarios import replay
+from cosim.scenarios.days import TICK_MIN
+from cosim.scenarios.scenario import REPLAY_PORTS
 
 FASTING = "fastingGlucose"
 BASAL_FACTOR = "basal factor"  # Of a guessed basal rate. No model's parameter has such a name.
@@ -28,7 +35,16 @@ _BASAL_LOG_SD = 0.6  # Of basal over bolus insulin, between the people of T1D-UO
 _OPEN_LOG_SD = 0.3  # Of a parameter for which the population gives no spread.
 _FEWEST_VARIED = 6  # A population that varies fewer says too little about how people differ.
 _INDEPENDENT_SHARE = 0.15  # Of each variance, added: the person is not one of the population.
-
+_PEOPLE, _PEOPLE_SEED = 1000, 1000
+# Real people differ more than `people`, who are adults: in size, and in how much insulin they need.
+_WIDER = ({"weight": 0.3}, {"Ib": 0.4, "Vmx": -0.4, "kp3": -0.4})
+_PUBLISHED_SD = 2.0  # How far the published patients are taken to be from them.
+_UNSEEN = ("age", "activeMuscle", "glucagonEmax")  # They act in exercise or with glucagon.
+_FACTORS = (
+    (interface.SENSITIVITY, replay.SENSITIVITY),
+    (interface.LIVER_OUTPUT, replay.LIVER_OUTPUT),
+    (interface.MEAL_SPEED, replay.MEAL_SPEED),
+)
 
 STEP_MIN = 15
 
@@ -58,14 +74,30 @@ class Space:
         return shared | dict(zip(self.names, np.ascontiguousarray(varied.T), strict=True))
 
 
+def prior_of(model: Model, population: Cohort | Roster | None) -> Prior:
+    is_usual = population is None and model.name == FITTED_MODEL
+    return _people_prior() if is_usual else population_prior(model, population)
+
+
+@cache
+def _people_prior() -> Prior:
+    model = load_model(FITTED_MODEL)
+    prior = population_prior(model, draw_bodies(model, _PEOPLE, seed=_PEOPLE_SEED)[0])
+    published = population_prior(model)
+    means = dict(zip(published.names, published.mean, strict=True))
+    apart = np.array([means.get(n, x) - x for n, x in zip(prior.names, prior.mean, strict=True)])
+    ways = [[way.get(name, 0.0) for name in prior.names] for way in _WIDER]
+    wider = np.array([*ways, apart / _PUBLISHED_SD])
+    return replace(prior, covariance=prior.covariance + wider.T @ wider)
+
+
 def space_of(model: Model, prior: Prior, history: History, weight_kg: float | None) -> Space:
     known = model.parameters
     middle = {name: about.default for name, about in known.items()} | prior.fixed
     declared = prior.declared.without([FASTING])
     n_varied = len(prior.names) + len(declared.marginals)
     is_sparse = n_varied < _FEWEST_VARIED if model.family else not declared.marginals
-    # Age acts only in exercise, which records lack. Fasting glucose is set by the start, below.
-    kept = [i for i, name in enumerate(prior.names) if name not in ("age", FASTING)]
+    kept = [i for i, name in enumerate(prior.names) if name not in (*_UNSEEN, FASTING)]
     kept = [] if is_sparse and not len(prior.centres) else kept
     names = [*(prior.names[i] for i in kept), *declared.marginals]
     covariance = prior.covariance[np.ix_(kept, kept)]
@@ -74,7 +106,7 @@ def space_of(model: Model, prior: Prior, history: History, weight_kg: float | No
     free = quantities(model)
 
     def is_open(name: str) -> bool:
-        if name in (*names, "age", FASTING) or name.startswith("start"):
+        if name in (*names, *_UNSEEN, FASTING) or name.startswith("start"):
             return False
         if name in ("longActingAbsorption", "longActingDissolution"):
             return history.insulin.long_acting_u_day > 0
@@ -82,8 +114,18 @@ def space_of(model: Model, prior: Prior, history: History, weight_kg: float | No
         return is_sparse and is_free and not name.startswith("longActing")
 
     added = {name: (middle[name], _OPEN_LOG_SD) for name in known if is_open(name)}
-    if FASTING in known:
-        added[FASTING] = _start_mg_dl(history), _START_LOG_SD
+    fixed = prior.fixed | {
+        name: float(np.exp(mean))
+        for name, mean in zip(prior.names, prior.mean, strict=True)
+        if name in _UNSEEN
+    }
+    # In a model that makes its own insulin, glucose returns to where it starts.
+    if FASTING in known and not (
+        history.insulin.basal_u_h.any() or history.insulin.long_acting_u_day
+    ):
+        added[FASTING] = _resting_mg_dl(model, history.reading_mg_dl), _START_LOG_SD
+    elif FASTING in known:
+        fixed[FASTING] = _resting_mg_dl(model, history.reading_mg_dl[:3])
     if history.insulin.is_basal_guessed:
         added[BASAL_FACTOR] = 1.0, _BASAL_LOG_SD
     centres, log_sds = np.array(list(added.values())).reshape(-1, 2).T
@@ -91,7 +133,6 @@ def space_of(model: Model, prior: Prior, history: History, weight_kg: float | No
     mean = np.concatenate([prior.mean[kept], np.zeros(len(declared.marginals)), np.log(centres)])
     covariance = block_diag(covariance, declared.correlation, np.diag(log_sds**2))
 
-    fixed = dict(prior.fixed)
     least_kg, most_kg = _WEIGHTS_KG
     if about := known.get("weight"):
         least_kg, most_kg = max(least_kg, about.minimum), min(most_kg, about.maximum)
@@ -119,11 +160,10 @@ def space_of(model: Model, prior: Prior, history: History, weight_kg: float | No
     )
 
 
-def _start_mg_dl(history: History) -> float:
-    # In a model that makes its own insulin, this is also the level to which glucose returns.
-    is_level = not (history.insulin.basal_u_h.any() or history.insulin.long_acting_u_day)
-    readings = history.reading_mg_dl if is_level else history.reading_mg_dl[:3]
-    return float(np.clip(np.median(readings), *_START_MG_DL))
+def _resting_mg_dl(model: Model, readings_mg_dl: Floats) -> float:
+    about = model.parameters[FASTING]
+    level_mg_dl = np.clip(np.median(readings_mg_dl).round(), *_START_MG_DL)
+    return float(np.clip(level_mg_dl, about.minimum, about.maximum))
 
 
 def _given(mean: Floats, covariance: Floats, known: int, value: float) -> tuple[Floats, Floats]:
@@ -142,77 +182,100 @@ def unnamed(model: Model, parameters: Mapping[str, PerPatient], rows: Integers) 
 
 
 class Simulator:
-    """Gives every candidate the recorded insulin and meals."""
+    """Gives every candidate the recorded insulin, as a replay would, and days of their own."""
 
-    def __init__(self, model: Model, history: History) -> None:
-        insulin, meals = history.insulin, history.meals
-        if insulin.long_acting_u.any() and "longActing" not in model.ports:
+    def __init__(self, model: Model, log: Logbook) -> None:
+        if log.long_acting_u.any() and "longActing" not in model.ports:
             raise InputError(
                 f"The record has long-acting insulin, but {model.name} has no 'longActing' input. "
                 "Choose another model."
             )
         self._model = model
-        self.n_steps = history.minutes // STEP_MIN + 1
-
-        def by_step(per_minute: Floats) -> Floats:
-            padded = np.pad(per_minute, (0, self.n_steps * STEP_MIN - len(per_minute)))
-            return padded.reshape(self.n_steps, STEP_MIN, 1)
-
-        self._basal_u_min = by_step(insulin.basal_u_h / 60)
-        self._bolus_u_min = by_step(insulin.bolus_u)
-        self._long_acting_u_min = by_step(insulin.long_acting_u)
-        self._bites: dict[int, list[tuple[int, Floats]]] = {}  # By step: the meal, and its g/min.
-        for meal, (first, length) in enumerate(zip(meals.minute, meals.duration_min, strict=True)):
-            for step in range(first // STEP_MIN, (first + length - 1) // STEP_MIN + 1):
-                since = step * STEP_MIN + np.arange(STEP_MIN)[:, None] - first
-                rate_g_min = ((since >= 0) & (since < length)) * meals.carbs_g[meal] / length
-                self._bites.setdefault(step, []).append((meal, rate_g_min))
+        self._doses = np.array([log.basal_u_h / 60, log.bolus_u, log.long_acting_u])
+        self._ports = [port for port in REPLAY_PORTS if port in model.ports]
+        self._ports += ["longActing"] * bool(log.long_acting_u.any())
 
     def run(
-        self, parameters: Mapping[str, PerPatient], meal_factors: Floats, n_steps: int
+        self, parameters: Mapping[str, PerPatient], days: Floats, step_min: int = STEP_MIN
     ) -> Floats:
         """Return glucose at the sensor's site at the start and after each step: (step, candidate).
 
-        `meal_factors` is (meal, candidate). A candidate whom the model refuses, or cannot solve,
-        is NaN throughout.
+        `days` is (column of a replay, tick, candidate). A candidate whom the model refuses, or
+        cannot solve, is NaN throughout.
         """
-        everyone = np.arange(meal_factors.shape[1])
+        everyone = np.arange(days.shape[2])
+        n_steps = -(-days.shape[1] * TICK_MIN // step_min)
         glucose_mg_dl = np.full((n_steps + 1, len(everyone)), np.nan)
         basal_factors = parameters.get(BASAL_FACTOR, np.ones(len(everyone)))
-        waiting = [everyone[can_start(unnamed(self._model, parameters, everyone))]]
+        waiting = [everyone]
         while waiting:
             if not len(rows := waiting.pop()):
                 continue
+            engine = LockstepEngine(unnamed(self._model, parameters, rows))
+            if engine.refused.any():
+                waiting.append(rows[~engine.refused])
+                continue
             try:
-                patients = unnamed(self._model, parameters, rows)
                 glucose_mg_dl[:, rows] = self._run(
-                    patients, basal_factors[rows], meal_factors[:, rows], n_steps
+                    engine, basal_factors[rows], days, rows, n_steps, step_min
                 )
             except SimulationError:  # One stops them all, so halve until it is alone.
                 waiting += np.array_split(rows, 2) if len(rows) > 1 else []
         return glucose_mg_dl
 
     def _run(
-        self, patients: Patients, basal_factors: PerPatient, meal_factors: Floats, n_steps: int
+        self,
+        engine: LockstepEngine,
+        basal_factors: PerPatient,
+        days: Floats,
+        rows: Integers,
+        n_steps: int,
+        step_min: int,
     ) -> Floats:
-        slots = len(patients.names)
-        active, inputs = np.ones(slots, dtype=bool), inputs_at_rest(STEP_MIN, slots)
-        insulin, carbs, long_acting = inputs[INSULIN], inputs[CARBS], inputs[LONG_ACTING]
-        glucose_mg_dl = np.empty((n_steps + 1, slots))
-        with closing(open_engine("lockstep", patients)) as engine:
-            if has_long_acting := self._long_acting_u_min.any():
-                engine.connect("longActing")
-            engine.reset(active)
-            glucose_mg_dl[0] = engine.glucose_mg_dl[1]
-            for step in range(n_steps):
-                np.multiply(self._basal_u_min[step], basal_factors, out=insulin)
-                insulin += self._bolus_u_min[step]
-                if has_long_acting:
-                    long_acting[:] = self._long_acting_u_min[step]
-                if step - 1 in self._bites:
-                    carbs[:] = 0
-                for meal, rate_g_min in self._bites.get(step, ()):
-                    carbs += rate_g_min * meal_factors[meal]
-                engine.advance(inputs, active)
-                glucose_mg_dl[step + 1] = engine.glucose_mg_dl[1]
+        active, inputs = np.ones(len(rows), dtype=bool), inputs_at_rest(step_min, len(rows))
+        glucose_mg_dl, plate_g = np.empty((n_steps + 1, len(rows))), np.zeros(len(rows))
+        days = days if len(rows) == days.shape[2] else np.ascontiguousarray(days[:, :, rows])
+        has_fast_carbs = "fastCarbs" in self._ports
+        for port in self._ports:
+            engine.connect(port)
+        engine.reset(active)
+        glucose_mg_dl[0] = engine.glucose_mg_dl[1]
+        for step in range(n_steps):
+            first = step * step_min // TICK_MIN
+            _serve(self._doses, basal_factors, days, first, has_fast_carbs, plate_g, inputs)
+            engine.advance(inputs, active)
+            glucose_mg_dl[step + 1] = engine.glucose_mg_dl[1]
         return glucose_mg_dl
+
+
+@compiled
+def _serve(
+    doses: Floats,
+    basal_factors: PerPatient,
+    days: Floats,
+    first: int,
+    has_fast_carbs: bool,
+    plate_g: PerPatient,
+    inputs: Floats,
+) -> None:
+    """Fill `inputs` from the tick `first` on."""
+    slots = len(plate_g)
+    for begin in range(0, inputs.shape[1], TICK_MIN):
+        tick = min(first + begin // TICK_MIN, days.shape[1] - 1)
+        for port, column in _FACTORS:
+            for minute in range(begin, begin + TICK_MIN):
+                for slot in range(slots):
+                    inputs[port, minute, slot] = days[column, tick, slot]
+        for slot in range(slots):
+            fast_g = days[replay.FAST_CARBS, tick, slot] + days[replay.TREATMENT, tick, slot]
+            inputs[interface.FAST_CARBS, begin, slot] = fast_g
+            plate_g[slot] += days[replay.CARBS, tick, slot] + fast_g * (not has_fast_carbs)
+            inputs[interface.LONG_ACTING, begin, slot] = doses[2, tick]
+        for minute in range(begin, begin + TICK_MIN):
+            basal_u, bolus_u = doses[0, tick], doses[1, tick] * (minute == begin)
+            insulin, carbs = inputs[interface.INSULIN, minute], inputs[interface.CARBS, minute]
+            for slot in range(slots):
+                insulin[slot] = basal_u * basal_factors[slot] + bolus_u
+            for slot in range(slots):
+                carbs[slot] = min(plate_g[slot], EATING_G_MIN)
+                plate_g[slot] -= carbs[slot]

@@ -1,4 +1,4 @@
-"""Fits a model to a record, and checks the fit on days that it has not seen."""
+"""Fits a twin to a record: a body, and what it met on the recorded days."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -6,80 +6,55 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from cosim.arrays import Floats, PerPatient
-from cosim.clock import DAY_MIN
-from cosim.cohorts.cohort import Cohort, Roster, member_names
-from cosim.cohorts.prior import population_prior
-from cosim.cohorts.start import can_start, start_values
-from cosim.cohorts.titration import CARB_RATIO_LIMITS_G_U, TREATED_MG_DL, with_profiles
+from cosim.arrays import Floats
+from cosim.cohorts.cohort import Cohort, Roster
+from cosim.cohorts.start import start_values
 from cosim.engines.lockstep.plan import why_unsupported
 from cosim.errors import InputError
-from cosim.fitting.candidates import (
-    BASAL_FACTOR,
-    FASTING,
-    STEP_MIN,
-    Simulator,
-    Space,
-    space_of,
-    unnamed,
-)
+from cosim.fitting.candidates import BASAL_FACTOR, FASTING, Simulator, prior_of, space_of
+from cosim.fitting.checks import Check, check_twin
+from cosim.fitting.habits import learn_habits
 from cosim.fitting.history import USUAL_DAYS, History, history_of
-from cosim.fitting.posterior import covariance_at, draw_members, refine, search
-from cosim.fitting.problem import Noise, Problem
+from cosim.fitting.logbook import Logbook, logbook_of
+from cosim.fitting.posterior import ROUNDS, Estimate, Problem, draw_members, search
+from cosim.fitting.problem import Readings, Unknowns
+from cosim.fitting.therapy import as_cohort
 from cosim.models.model import Model
 from cosim.randomness import generator
 from cosim.records.record import Record
+from cosim.scenarios import replay
+from cosim.scenarios.days import TICK_MIN
 
 USUAL_MEMBERS, MOST_MEMBERS = 25, 1000
 UNDETERMINED = 0.7  # A parameter that keeps more of its spread than this is the population's.
 
-_LEFT_OUT_SHARE = 0.25
-_USEFUL_SHARE = 0.85  # Of a flat line's error.
-_FEWEST_DAYS_TO_CHECK = 1.75
 _MOST_BASAL_U_H = 35
-_SENSOR_RANGE_MG_DL = (39, 401)
-
-
-_LEVELS_MG_DL = np.arange(70.0, 301.0, 2.0)
-_LIVABLE_MG_DL = (80.0, 220.0)  # A recorded basal rate is kept if it holds glucose here.
-_MOST_CHANGES_PER_DAY = 24  # More, and an algorithm sets the rate.
-_AROUND_MEAL_MIN = (-30, 30)
-_SMALLEST_MEAL_G = 10
-
-
-@dataclass(frozen=True, kw_only=True)
-class Check:
-    """A fit to the earlier days predicts the rest from meals and insulin alone."""
-
-    from_minute: int
-    predicted_mg_dl: Floats  # At `Fit.minutes`.
-    rmse_mg_dl: float  # Against the readings, so their own noise is in it.
-    naive_rmse_mg_dl: float  # Of the earlier days' mean, as a prediction.
 
 
 @dataclass(frozen=True, kw_only=True)
 class Fit:
     model: Model
     history: History
+    log: Logbook
     cohort: Cohort  # The best fit, and then draws from the posterior.
-    minutes: Floats
-    glucose_mg_dl: Floats  # (minute, member): true glucose at the sensor's site.
-    shown_mg_dl: Floats  # The best fit as its sensor would show it, at `minutes`.
-    rmse_mg_dl: float  # Of that, against the readings.
-    check: Check | None  # None if the record is too short to leave days out.
+    days: Floats  # (column of a replay, minute, member): what each member met.
+    glucose_mg_dl: Floats  # (minute, member): at the sensor's site, and on the sensor's scale.
+    check: Check
     parameters: pd.DataFrame  # By name: best, low, high, population, spread_left, determined.
     eaten_g: Floats  # The best estimate of each of the history's meals.
     start_mg_dl: float | None  # The steady state from which the recorded days begin.
-    noise: Noise
     therapy_sources: dict[str, str]
     unit: str
     notes: tuple[str, ...]
 
     @property
-    def predicts(self) -> bool:
-        """Whether the days left out were predicted clearly better than by a flat line."""
-        check = self.check
-        return check is not None and check.rmse_mg_dl < _USEFUL_SHARE * check.naive_rmse_mg_dl
+    def minutes(self) -> Floats:
+        return np.arange(len(self.log), dtype=float) * TICK_MIN
+
+    @property
+    def rmse_mg_dl(self) -> float:
+        """The best fit's, against the readings."""
+        return self.check.rmse_mg_dl
 
 
 def fit_record(
@@ -110,46 +85,32 @@ def fit_record(
     if basal_u_h is not None:
         record = _with_basal(record, basal_u_h)
     history = history_of(record, days, needs_insulin=_needs_insulin(model))
-    space = space_of(model, population_prior(model, population), history, weight_kg)
-    simulator, rng = Simulator(model, history), generator(seed, "fit", "candidates")
-    minutes = np.arange(0.0, history.minutes, STEP_MIN)
-    problem = Problem(simulator, space, history, history.minutes)
+    space = space_of(model, prior_of(model, population), history, weight_kg)
+    log = logbook_of(history)
+    simulator, unknowns = Simulator(model, log), Unknowns(log, model.ports)
+    rng = generator(seed, "fit", "candidates")
+    problem = Problem(simulator, space, unknowns, Readings(history))
+    best = search(problem, rng, lambda done: progress(done, ROUNDS + 1))
+    bodies, values = draw_members(best, members, rng)
+    progress(ROUNDS, ROUNDS + 1)
 
-    def shown_mg_dl(unknowns: Floats) -> Floats:
-        glucose_mg_dl = problem.glucose(unknowns[None], minutes)
-        return problem.shown(unknowns[None], glucose_mg_dl, minutes)[:, 0]
-
-    progress(0, 3)
-    check, split_minute = None, _split_minute(history)
-    best, noise = search(Problem(simulator, space, history, split_minute), rng)
-    progress(1, 3)
-    if split_minute < history.minutes:
-        predicted_mg_dl = shown_mg_dl(best)
-        check = _checked(history, minutes, predicted_mg_dl, split_minute)
-        best, noise = (
-            refine(problem, best, noise)
-            if np.isfinite(predicted_mg_dl).all()
-            else search(problem, rng)
-        )
-    progress(2, 3)
-    unknowns = np.vstack([best, draw_members(problem, best, noise, members - 1, rng)])
-    values = space.values(unknowns[:, problem.body])
-    cohort, sources = as_cohort(model, values, history, weight_kg)
-    fitted_mg_dl = shown_mg_dl(best)
-    progress(3, 3)
+    parameters, days = space.values(bodies), unknowns.days(values)
+    glucose_mg_dl = simulator.run(parameters, days, TICK_MIN)[:-1]
+    cohort, sources = as_cohort(model, parameters, history, log, weight_kg, rng)
+    cohort = replace(cohort, traits=learn_habits(log, cohort, days[replay.TREATMENT], rng))
+    check = check_twin(model, history, log, parameters, days, glucose_mg_dl)
+    progress(ROUNDS + 1, ROUNDS + 1)
     return Fit(
         model=model,
         history=history,
+        log=log,
         cohort=cohort,
-        minutes=minutes,
-        glucose_mg_dl=problem.glucose(unknowns, minutes),
-        shown_mg_dl=fitted_mg_dl,
-        rmse_mg_dl=_rmse_mg_dl(history, minutes, fitted_mg_dl, 0),
+        days=days,
+        glucose_mg_dl=glucose_mg_dl,
         check=check,
-        parameters=_parameter_table(space, problem, unknowns, noise),
-        eaten_g=history.meals.carbs_g * problem.meal_factors(best[None])[:, 0],
-        start_mg_dl=float(values[FASTING][0]) if FASTING in values else None,
-        noise=noise,
+        parameters=_parameter_table(best, bodies),
+        eaten_g=unknowns.meals_g(values)[:, 0],
+        start_mg_dl=space.fixed.get(FASTING),
         therapy_sources=sources,
         unit=record.unit,
         notes=(*history.notes, *record.notes),
@@ -181,38 +142,11 @@ def _needs_insulin(model: Model) -> bool:
     return "basalRate" not in rates_u_h or bool(rates_u_h["basalRate"][0] > 0)
 
 
-def _split_minute(history: History) -> int:
-    """Return where the whole days that are left out begin, or the end if none can be spared."""
-    split_minute = history.minutes - DAY_MIN * max(1, round(_LEFT_OUT_SHARE * history.days))
-    seen_share = (history.reading_minute < split_minute).mean()
-    can_spare = seen_share > 0.3 and history.meals.minute[0] < split_minute
-    return split_minute if can_spare and history.days >= _FEWEST_DAYS_TO_CHECK else history.minutes
-
-
-def _checked(history: History, minutes: Floats, predicted: Floats, from_minute: int) -> Check:
-    mean_mg_dl = history.reading_mg_dl[history.reading_minute < from_minute].mean()
-    return Check(
-        from_minute=from_minute,
-        predicted_mg_dl=predicted,
-        rmse_mg_dl=_rmse_mg_dl(history, minutes, predicted, from_minute),
-        naive_rmse_mg_dl=_rmse_mg_dl(history, minutes, 0 * minutes + mean_mg_dl, from_minute),
-    )
-
-
-def _rmse_mg_dl(history: History, minutes: Floats, predicted: Floats, from_minute: int) -> float:
-    later = history.reading_minute >= from_minute
-    pair = np.interp(history.reading_minute, minutes, predicted), history.reading_mg_dl
-    errors = np.subtract(*np.clip(pair, *_SENSOR_RANGE_MG_DL))[later]
-    return float(np.sqrt(np.mean(errors**2)))
-
-
-def _parameter_table(
-    space: Space, problem: Problem, unknowns: Floats, noise: Noise
-) -> pd.DataFrame:
-    covariance = covariance_at(problem, unknowns[0], noise)[0][problem.body, problem.body]
-    after = np.diag(space.factor @ covariance @ space.factor.T)
-    spread_left = np.sqrt(after / (space.factor**2).sum(axis=1)) / noise.population
-    values = pd.DataFrame(space.values(unknowns[:, problem.body]))[list(space.names)]
+def _parameter_table(best: Estimate, bodies: Floats) -> pd.DataFrame:
+    space = best.problem.space
+    after = np.diag(space.factor @ np.linalg.solve(best.body_gain()[0], space.factor.T))
+    spread_left = np.sqrt(after / (space.factor**2).sum(axis=1))
+    values = pd.DataFrame(space.values(bodies))[list(space.names)]
     usual = space.values(np.zeros((1, len(space.names))))
     table = pd.DataFrame(
         {
@@ -225,91 +159,3 @@ def _parameter_table(
         }
     )
     return table.drop(index=[FASTING, BASAL_FACTOR], errors="ignore").sort_values("spread_left")
-
-
-def as_cohort(
-    model: Model, parameters: dict[str, PerPatient], history: History, weight_kg: float | None
-) -> tuple[Cohort, dict[str, str]]:
-    """Return the members, and for each setting whether it is "recorded", "fitted" or "titrated".
-
-    They are one person, so they share a carb ratio and a correction factor.
-    """
-    count = len(next(iter(parameters.values())))
-    names = member_names(count)
-    parameters = parameters.copy()
-    # A fitted rate goes with its member's parameters, so it is kept wherever it holds glucose.
-    is_fitted = BASAL_FACTOR in parameters
-    basal_u_h: PerPatient | None = None
-    if usual_u_h := _basal_u_h(history):
-        basal_u_h = np.round(usual_u_h * parameters.pop(BASAL_FACTOR, np.ones(count)), 3)
-    if FASTING in parameters:
-        parameters[FASTING], basal_u_h = _resting(model, parameters, basal_u_h, keep=is_fitted)
-    given = {
-        "weight_kg": weight_kg,
-        "basal_u_h": basal_u_h,
-        "carb_ratio_g_u": _carb_ratio_g_u(history),
-    }
-    therapy = {
-        name: np.full(count, value, float) for name, value in given.items() if value is not None
-    }
-    sources = {
-        name: "recorded" if name in therapy else "titrated"
-        for name in ("basal_u_h", "carb_ratio_g_u", "correction_mg_dl_u")
-    } | ({"basal_u_h": "fitted"} if is_fitted else {})
-    titrated = with_profiles(model, Roster(names, parameters, therapy)).profile
-    therapy["basal_u_h"] = titrated.basal_u_h
-    for name in ("carb_ratio_g_u", "correction_mg_dl_u"):
-        therapy[name] = np.full(count, np.median(getattr(titrated, name)).round(3))
-    return with_profiles(model, Roster(names, parameters, therapy)), sources
-
-
-def _basal_u_h(history: History) -> float | None:
-    """Return the mean of a basal schedule, with long-acting insulin spread over the day."""
-    rates_u_h = history.insulin.basal_u_h
-    changes = (np.abs(np.diff(rates_u_h)) > 0.02 * rates_u_h.mean()).sum()
-    if changes > _MOST_CHANGES_PER_DAY * history.days:
-        return None
-    return float(rates_u_h.mean()) + history.insulin.long_acting_u_day / 24
-
-
-def _carb_ratio_g_u(history: History) -> float | None:
-    """Return the median of grams per unit, if most meals have a bolus."""
-    meals, given_u = history.meals, np.append(0, np.cumsum(history.insulin.bolus_u))
-    first, last = np.clip(np.add.outer(_AROUND_MEAL_MIN, meals.minute), 0, history.minutes)
-    is_meal = meals.carbs_g >= _SMALLEST_MEAL_G
-    carbs_g, bolus_u = meals.carbs_g[is_meal], (given_u[last] - given_u[first])[is_meal]
-    is_covered = bolus_u * CARB_RATIO_LIMITS_G_U[1] > carbs_g
-    if is_covered.sum() < max(2, len(carbs_g) / 2):
-        return None
-    return round(float(np.median(carbs_g[is_covered] / bolus_u[is_covered])), 3)
-
-
-def _resting(
-    model: Model, parameters: dict[str, PerPatient], basal_u_h: PerPatient | None, *, keep: bool
-) -> tuple[PerPatient, PerPatient | None]:
-    """Return the glucose at which `basal_u_h` holds each member, and that rate.
-
-    If that glucose is not livable, the rate is dropped unless `keep` says otherwise. Each then
-    rests as near as it can to where the record began, within the treated range.
-    """
-    began_mg_dl = parameters[FASTING]
-    about = model.parameters[FASTING]
-    levels = np.tile(np.clip(_LEVELS_MG_DL, about.minimum, about.maximum), (len(began_mg_dl), 1))
-    levels = np.sort(np.column_stack([levels, began_mg_dl]), axis=1)
-    grid = {name: np.repeat(values, levels.shape[1]) for name, values in parameters.items()}
-    grid[FASTING] = levels.ravel()
-    possible = can_start(unnamed(model, grid, np.arange(levels.size)))
-    rates_u_h: Floats = np.full(levels.size, np.nan)
-    starters = unnamed(model, grid, np.flatnonzero(possible))
-    rates_u_h[possible] = start_values(starters, ["basalRate"]).get("basalRate", np.nan)
-    rates_u_h, possible = rates_u_h.reshape(levels.shape), possible.reshape(levels.shape)
-
-    if not np.nanmax(np.ptp(np.nan_to_num(rates_u_h), axis=1)) > 0:  # No pump holds this model.
-        return began_mg_dl, basal_u_h
-    if basal_u_h is not None:
-        held = zip(basal_u_h, rates_u_h[:, ::-1], levels[:, ::-1], possible[:, ::-1], strict=True)
-        held_mg_dl = np.array([np.interp(own, u[ok], mg_dl[ok]) for own, u, mg_dl, ok in held])
-        if keep or _LIVABLE_MG_DL[0] <= np.median(held_mg_dl) <= _LIVABLE_MG_DL[1]:
-            return held_mg_dl, basal_u_h
-    apart = np.abs(levels - np.clip(began_mg_dl, *TREATED_MG_DL)[:, None])
-    return levels[np.arange(len(levels)), np.where(possible, apart, np.inf).argmin(axis=1)], None

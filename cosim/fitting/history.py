@@ -156,11 +156,12 @@ def _parted(total_u: Floats, reading_minute: Integers) -> tuple[Floats, Floats]:
 USUAL_DAYS, MOST_DAYS = 14, 28
 FEWEST_HOURS = 12
 
-_EATING_G_MIN = Scenario.model_fields["eating_g_min"].default
+EATING_G_MIN = Scenario.model_fields["eating_g_min"].default
 _SAME_MEAL_MIN = 5  # A table may spread one meal over consecutive rows.
 LARGEST_MEAL_G = 1000
 _ACTION_MIN = 360  # How long a meal or a bolus matters most.
 _UNLOGGED_MIN = DAY_MIN  # So long without an entry is taken as a lapse in the log.
+_UNLOGGED_MEALS_MIN = 3 * DAY_MIN  # Between two meals, since a fit infers the ones that it lacks.
 
 
 @dataclass(frozen=True)
@@ -261,9 +262,9 @@ def _logged_readings(record: Record, needs_insulin: bool) -> Timed:
             "table with the columns time, glucose, carbs, bolus and basal." + unsized
         )
     readings = pd.DatetimeIndex(record.glucose_mg_dl.index)
-    is_logged = _is_logged(readings, pd.DatetimeIndex(record.carbs_g.index))
+    is_logged = _is_logged(readings, pd.DatetimeIndex(record.carbs_g.index), _UNLOGGED_MEALS_MIN)
     if needs_insulin and not has_basal:
-        is_logged &= _is_logged(readings, doses)
+        is_logged &= _is_logged(readings, doses, _UNLOGGED_MIN)
     is_logged &= _minutes_between(readings, record.unsized)[0] >= _ACTION_MIN
     if not is_logged.any():
         raise InputError(
@@ -291,16 +292,17 @@ def _meals(entries_g: "pd.Series[float]") -> Meals:
             f"The record has a meal of {totals_g.max():,.0f} g of carbohydrate, and the limit is "
             f"{LARGEST_MEAL_G:,} g. Correct it, and give carbohydrate in grams."
         )
-    ends = np.maximum.reduceat(minute + grams / _EATING_G_MIN, firsts)
-    duration_min = np.maximum(ends - minute[firsts], totals_g / _EATING_G_MIN)
+    ends = np.maximum.reduceat(minute + grams / EATING_G_MIN, firsts)
+    duration_min = np.maximum(ends - minute[firsts], totals_g / EATING_G_MIN)
     return Meals(minute[firsts], totals_g, np.ceil(duration_min - 1e-9).astype(np.int64).clip(1))
 
 
-def _is_logged(readings: pd.DatetimeIndex, entries: pd.DatetimeIndex) -> Mask:
+def _is_logged(readings: pd.DatetimeIndex, entries: pd.DatetimeIndex, lapse_min: int) -> Mask:
     """Return the readings that fall in no lapse of the log, nor long before or after it."""
     since_min, until_min = _minutes_between(readings, entries)
     gap_min = np.nan_to_num(since_min, posinf=0) + np.nan_to_num(until_min, posinf=0)
-    return (gap_min <= _UNLOGGED_MIN) | (since_min < _ACTION_MIN)
+    is_bridged = since_min + until_min <= lapse_min
+    return is_bridged | (gap_min <= _UNLOGGED_MIN) | (since_min < _ACTION_MIN)
 
 
 def _minutes_between(

@@ -2,8 +2,8 @@
 
 import hashlib
 import math
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
@@ -354,7 +354,12 @@ def _open_person(
     from cosim.cohorts.people import habits_of
     from cosim.scenarios.person import Person
 
-    return Person(
+    kind: Callable[..., Person] = Person
+    if replay := scenarios[0].replay:
+        from cosim.scenarios.replay import Replay
+
+        kind = partial(Replay, replay, cohort.names)
+    return kind(
         habits_of(cohort),
         [scenario.habits for scenario in scenarios],
         cohort.profile,

@@ -225,7 +225,7 @@ def differences(arms: Sequence[Arm]) -> Markup:
         else "Each patient's repeats are averaged first, so intervals are across patients."
     )
     if is_ensemble:
-        basis = "The patients are fits to one person, so each interval holds 90% of the members."
+        basis = "The patients are fits to one person, so each is a 90% interval for that person."
     basis += " Marks show a clear gain or loss: one whose interval excludes zero."
     if len(arms[0].runs) == 1:
         basis = "One run may differ by chance: add patients or --repeats for intervals."
@@ -264,11 +264,16 @@ def _spread_of_members(
 ) -> dict[str, Estimate]:
     """More members say no more about the person, so this interval does not narrow with them."""
     new, old = (each.groupby("patient")[list(metrics)].mean() for each in (runs, baseline))
-    low, high = ((new - old).quantile(share).to_dict() for share in (0.05, 0.95))
     return {
-        str(name): Estimate(change.mean(), low[name], high[name], len(change))
+        str(name): Estimate(change.mean(), *member_interval(change.dropna()), len(change))
         for name, change in (new - old).items()
     }
+
+
+def member_interval(values: "pd.Series[float]") -> tuple[float, float]:
+    """Return where a further member would fall 9 times in 10. Usual quantiles are too narrow."""
+    low, high = np.quantile(values if len(values) else np.nan, (0.05, 0.95), method="weibull")
+    return float(low), float(high)
 
 
 def _has_several_models(arms: Sequence[Arm]) -> bool:

@@ -29,7 +29,8 @@ def load_scenario(spec: str | Path | Mapping[str, Any] | Scenario) -> Scenario:
 
         return read_diary(path)
     if path.suffix.lower() in paths.SETTINGS:
-        return _on_its_base({"name": path.stem} | read_keys(path), path)
+        keys = paths.from_folder(path.absolute().parent, read_keys(path))
+        return _on_its_base({"name": path.stem} | keys, path)
     return _built_in(str(spec).strip().lower())
 
 

@@ -28,11 +28,11 @@ from cosim.snapshots import Stateful
 _DAYS, _DRIFT, _SET_AGE, _NOTICING = range(4)  # The purposes of a person's streams.
 _SEES_LOW, _HEEDS_LOW, _TREATMENT, _SEES_HIGH, _HEEDS_HIGH, _CORRECTION = range(6)  # In one tick.
 
-_ON_BOARD_MIN = 130.0  # The mean life of a dose, as the person reckons it.
-_ON_BOARD_TRUST = 0.75  # People who are high doubt a part of what is still to act.
-_TARGET_MG_DL, _LEAST_CORRECTION, _MOST_CORRECTION = 120.0, 0.01, 0.2  # Shares of the daily dose.
-_CORRECTION_WAIT_MIN, _HIGH_ALARM_WAIT_MIN = 90, 120
-_TREATMENT_WAIT_MIN, _LOW_ALARM_WAIT_MIN, _WOKEN_MIN = 20, 30, 30
+ON_BOARD_MIN = 130.0  # The mean life of a dose, as the person reckons it.
+ON_BOARD_TRUST = 0.75  # People who are high doubt a part of what is still to act.
+TARGET_MG_DL, LEAST_CORRECTION, _MOST_CORRECTION = 120.0, 0.01, 0.2  # Shares of the daily dose.
+CORRECTION_WAIT_MIN, _HIGH_ALARM_WAIT_MIN = 90, 120
+TREATMENT_WAIT_MIN, _LOW_ALARM_WAIT_MIN, _WOKEN_MIN = 20, 30, 30
 _SEVERE_MG_DL = 45.0  # Below this nobody waits long, or is let wait, for the last treatment.
 _UNWELL_MG_DL = 350.0  # Thirst and nausea, which lead to a finger stick.
 _STUBBORN_MG_DL = 250.0
@@ -50,8 +50,8 @@ _STATE = np.dtype(
 # What every step needs is in rows instead, for vector loops. The last three wait for the sample.
 _USUAL_U, _LOOKS_BELOW, _FEELS_BELOW, _LOOKS_ABOVE, _SITE_LOSS, _START_MINUTE = range(6)
 _TICK, _NEWS, _NOT_STUBBORN, _SET_INSERTED, _FLOW, _ON_BOARD_U, _LAST_MG_DL, _SLOPE = range(6, 14)
-_TREATMENT_G, _ALARMS, _SET_CHANGES, _ROWS = range(14, 18)
-_INTERVAL_MIN, _HAS_PUMP, _TREATMENT_CHANNEL = range(3)  # Of the settings.
+TREATMENT_G, ALARMS, _SET_CHANGES, _ROWS = range(14, 18)
+INTERVAL_MIN, _HAS_PUMP, TREATMENT_CHANNEL = range(3)  # Of the settings.
 
 
 class Person(Stateful):
@@ -98,7 +98,7 @@ class Person(Stateful):
         for name in _PROFILE:
             self._people[name] = getattr(profile, name)
         self._settings[_HAS_PUMP] = has_pump
-        self._rows[_USUAL_U] = has_pump * profile.basal_u_h * (self._settings[_INTERVAL_MIN] / 60)
+        self._rows[_USUAL_U] = has_pump * profile.basal_u_h * (self._settings[INTERVAL_MIN] / 60)
 
     def reset(
         self, which: Mask, keys: Keys, glucose_mg_dl: Floats, reading_mg_dl: Floats, levels: Floats
@@ -173,7 +173,7 @@ def _plan(person: Any, state: Any, done: int, codes: Integers, amounts: Floats) 
 
 
 @inlined
-def _heading_mg_dl(cgm: float, slope: float) -> float:
+def heading_mg_dl(cgm: float, slope: float) -> float:
     return cgm + select(slope < 0, 10 * slope, 0.0)
 
 
@@ -184,7 +184,7 @@ def _heeds_alarm(person: Any, state: Any, is_awake: bool, draw: float) -> bool:
 
 
 @inlined
-def _treatment_g(
+def treatment_g(
     person: Any,
     state: Any,
     now: int,
@@ -195,7 +195,7 @@ def _treatment_g(
     plasma: float,
 ) -> float:
     """A low is noticed by a look at the sensor, by its alarm or by symptoms."""
-    looks_low = _heading_mg_dl(cgm, slope) < person.low_mg_dl
+    looks_low = heading_mg_dl(cgm, slope) < person.low_mg_dl
     rings = cgm < person.low_alarm_mg_dl and now >= state.low_alarm
     if not (looks_low or rings or plasma < person.symptoms_mg_dl):
         return 0.0
@@ -208,7 +208,7 @@ def _treatment_g(
     if rings:
         state.low_alarm = now + _LOW_ALARM_WAIT_MIN
         notices |= _heeds_alarm(person, state, is_awake, uniform(key, _HEEDS_LOW))
-    wait_min = _TREATMENT_WAIT_MIN // (2 if plasma < _SEVERE_MG_DL else 1)
+    wait_min = TREATMENT_WAIT_MIN // (2 if plasma < _SEVERE_MG_DL else 1)
     if not notices or now < state.treated + wait_min:
         return 0.0
     state.treated, state.woken_until = now, now + _WOKEN_MIN
@@ -217,7 +217,7 @@ def _treatment_g(
 
 
 @inlined
-def _noticed_high_mg_dl(
+def noticed_high_mg_dl(
     person: Any, state: Any, now: int, hours: float, is_awake: bool, cgm: float, plasma: float
 ) -> float:
     """Return the high that the person becomes aware of, or 0."""
@@ -239,17 +239,17 @@ def _noticed_high_mg_dl(
 
 
 @inlined
-def _correction_u(
+def correction_u(
     person: Any, state: Any, now: int, high_mg_dl: float, slope: float, on_board_u: float
 ) -> float:
-    wait_min = _CORRECTION_WAIT_MIN // (2 if high_mg_dl > _UNWELL_MG_DL else 1)
+    wait_min = CORRECTION_WAIT_MIN // (2 if high_mg_dl > _UNWELL_MG_DL else 1)
     if now < state.dosed + wait_min or slope < -1:
         return 0.0
     key = branch(branch(state.key, _NOTICING), now // TICK_MIN)
-    need_u = (high_mg_dl - _TARGET_MG_DL) / person.correction_mg_dl_u
+    need_u = (high_mg_dl - TARGET_MG_DL) / person.correction_mg_dl_u
     need_u *= math.exp(0.2 * normal(key, _CORRECTION))
-    dose_u = person.correction_size * (need_u - _ON_BOARD_TRUST * max(on_board_u, 0.0))
-    if dose_u <= _LEAST_CORRECTION * person.daily_dose_u:
+    dose_u = person.correction_size * (need_u - ON_BOARD_TRUST * max(on_board_u, 0.0))
+    if dose_u <= LEAST_CORRECTION * person.daily_dose_u:
         return 0.0
     state.dosed, state.dosed_mg_dl = now, high_mg_dl
     return min(dose_u, _MOST_CORRECTION * person.daily_dose_u)
@@ -271,7 +271,7 @@ def _tend_set(
     patience_min = person.set_patience_min / (4 if high_mg_dl > _UNWELL_MG_DL else 1)
     stubborn_min = now - rows[_NOT_STUBBORN, slot]
     has_not_answered = high_mg_dl >= state.dosed_mg_dl and now >= state.dosed + min(
-        patience_min, _CORRECTION_WAIT_MIN
+        patience_min, CORRECTION_WAIT_MIN
     )
     is_suspect = (
         high_mg_dl > _STUBBORN_MG_DL
@@ -301,11 +301,11 @@ def _age_sites(rows: Floats, levels: Floats) -> None:
 
 
 @inlined
-def _close_sample(rows: Floats, interval_min: int, levels: Floats, sample: Floats) -> None:
-    slots, kept = sample.shape[1], math.exp(-interval_min / _ON_BOARD_MIN)
+def close_sample(rows: Floats, interval_min: int, levels: Floats, sample: Floats) -> None:
+    slots, kept = sample.shape[1], math.exp(-interval_min / ON_BOARD_MIN)
     for row, signal in (
-        (_TREATMENT_G, traces.TREATMENT),
-        (_ALARMS, traces.ALARMS),
+        (TREATMENT_G, traces.TREATMENT),
+        (ALARMS, traces.ALARMS),
         (_SET_CHANGES, traces.SET_CHANGES),
     ):
         done, noted = rows[row], sample[signal]
@@ -348,7 +348,7 @@ def _glance(
         calm[slot] += select(is_stubborn, 0.0, due[slot]) * (now[slot] - calm[slot])
     for slot in range(slots):
         is_busy[slot] = (
-            (_heading_mg_dl(cgm[slot], slope[slot]) < rows[_LOOKS_BELOW, slot])
+            (heading_mg_dl(cgm[slot], slope[slot]) < rows[_LOOKS_BELOW, slot])
             | (cgm[slot] > rows[_LOOKS_ABOVE, slot])
             | (announced_g[slot] > 0)
         )
@@ -377,8 +377,8 @@ def _act(
     sample: Floats,
 ) -> None:
     if len(sample):
-        _close_sample(rows, settings[_INTERVAL_MIN], levels, sample)
-    tick_min, announced_g = max(settings[_INTERVAL_MIN], TICK_MIN), levels[events.ANNOUNCED]
+        close_sample(rows, settings[INTERVAL_MIN], levels, sample)
+    tick_min, announced_g = max(settings[INTERVAL_MIN], TICK_MIN), levels[events.ANNOUNCED]
     clock = minute.astype(np.int32).astype(np.float64)
     drift(drifts, streams, clock, active, rows[_START_MINUTE], levels)
     is_busy = _glance(rows, tick_min, clock, active, plasma_mg_dl, reading_mg_dl, announced_g)
@@ -399,17 +399,17 @@ def _act(
         if announced_g[slot] > 0:
             state.dosed, state.dosed_mg_dl = now, cgm if cgm == cgm else 0.0
         is_awake, hours = levels[events.AWAKE, slot] > 0.5 or now < state.woken_until, tick_min / 60
-        carbs_g = _treatment_g(person, state, now, hours, is_awake, cgm, slope, plasma)
+        carbs_g = treatment_g(person, state, now, hours, is_awake, cgm, slope, plasma)
         if carbs_g > 0:
-            levels[settings[_TREATMENT_CHANNEL], slot] += carbs_g
-            rows[_TREATMENT_G, slot] = carbs_g
-        high_mg_dl = _noticed_high_mg_dl(person, state, now, hours, is_awake, cgm, plasma)
+            levels[settings[TREATMENT_CHANNEL], slot] += carbs_g
+            rows[TREATMENT_G, slot] = carbs_g
+        high_mg_dl = noticed_high_mg_dl(person, state, now, hours, is_awake, cgm, plasma)
         if state.alarms > 0:
-            rows[_ALARMS, slot], state.alarms = state.alarms, 0.0
+            rows[ALARMS, slot], state.alarms = state.alarms, 0.0
         if settings[_HAS_PUMP] and (has_news or high_mg_dl > 0):
             _tend_set(person, state, slot, now, is_awake, high_mg_dl, rows, levels)
         if high_mg_dl > 0:
-            dose_u = _correction_u(person, state, now, high_mg_dl, slope, rows[_ON_BOARD_U, slot])
+            dose_u = correction_u(person, state, now, high_mg_dl, slope, rows[_ON_BOARD_U, slot])
             levels[events.CORRECTION, slot] = dose_u
     if settings[_HAS_PUMP]:
         _age_sites(rows, levels)

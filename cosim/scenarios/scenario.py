@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
@@ -15,6 +16,7 @@ from cosim.files.settings import ClockTime, Settings, Versioned, validate
 MOST_DAYS = 3660
 MOST_EVENTS = 100_000
 EVENT_KINDS = ("meals", "boluses", "exercise", "illness", "stress", "faults", "inputs")
+REPLAY_PORTS = ("fastCarbs", "sensitivity", "liverOutput", "mealSpeed")  # Where the model has them.
 
 
 def _ordered(pair: tuple[float, float]) -> tuple[float, float]:
@@ -204,7 +206,7 @@ class Fault(Timed):
 
 
 class Scenario(Versioned):
-    NEWEST = 2  # It only adds keys, so a file of version 1 means what it did.
+    NEWEST = 3  # Each only adds keys, so an older file means what it did.
 
     name: str = "custom"
     description: str = ""
@@ -226,6 +228,14 @@ class Scenario(Versioned):
     drift: Drift | None = None
     rescue: Rescue | None = None
     habits: Habits | None = None  # If present, even empty, people live by their habits.
+    # The days that a fit inferred. People live those in place of drawn ones.
+    replay: Path | None = Field(None, exclude_if=is_unset)
+
+    @model_validator(mode="after")
+    def _replay_has_people(self) -> Self:
+        if self.replay and self.habits is None:
+            vars(self)["habits"] = Habits.model_validate({})
+        return self
 
     @model_validator(mode="before")
     @classmethod
@@ -285,5 +295,5 @@ class Scenario(Versioned):
             "anaerobic": any(bout.kind != "aerobic" for bout in self.exercise),
             "liverOutput": drift.liver_sd or any(spell.liver_output != 1 for spell in spells),
         }
-        lived = self.habits.ports if self.habits else {}
+        lived = self.habits.ports if self.habits and not self.replay else {}
         return tuple(port for port, is_used in used.items() if is_used or port in lived)

@@ -28,7 +28,7 @@ from cosim.scenarios.events import (
     event_table,
     most_entries,
 )
-from cosim.scenarios.scenario import Scenario
+from cosim.scenarios.scenario import REPLAY_PORTS, Scenario
 from cosim.snapshots import Stateful
 
 CHANNEL_BITS = 5  # An entry's code is its minute, shifted by this, plus its channel.
@@ -92,10 +92,11 @@ class EventSchedule(Stateful):
         treats = any(each.habits or (each.rescue and each.rescue.fast) for each in scenarios)
         if treats and self.treatment_channel == FAST_CARBS:
             ports.add("fastCarbs")
-        self.ports = sorted(ports)
+        replays = any(scenario.replay for scenario in scenarios)
+        self.ports = sorted(ports | {p for p in REPLAY_PORTS if replays and p in model_ports})
         drivers = [(list(interface.INPUTS).index(port), *DRIVERS[port]) for port in self.ports]
         self._drivers = np.array(drivers, dtype=np.int64).reshape(-1, 3)
-        self.has_faults = any(scenario.faults for scenario in scenarios)
+        self.has_faults = replays or any(scenario.faults for scenario in scenarios)
         self.levels = np.zeros((CHANNELS, slots))
 
     @property

@@ -132,11 +132,11 @@ def fit(
         str | None, Option(help="The person's zone, for a file with times in UTC.")
     ] = None,
 ) -> None:
-    """Fit an ensemble of patients to one person's CGM, meals and insulin."""
+    """Fit a twin to one person's CGM, meals and insulin, to replay their days."""
     # The matrices are small, so more threads would only wait for each other.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
-    from cosim.fitting.outputs import summary
+    from cosim.fitting.report import summary
     from pycontrol.actions import fit_person
 
     with progress_bar("stages") as show:
@@ -159,6 +159,8 @@ def fit(
     for line in (*summary(found), *found.notes):
         typer.echo(line)
     typer.echo(f"Cohort: {files.cohort}\nScenario: {files.scenario}\nReport: {files.report}")
+    if not found.check.passes:
+        raise typer.Exit(1)
     typer.echo(f"Replay the days: glucofmu run {quote(str(files.study))} --out what-if")
 
 

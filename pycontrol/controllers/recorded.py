@@ -14,9 +14,10 @@ from cosim.errors import InputError
 from cosim.files.tables import read_table
 from cosim.scenarios.scenario import MOST_DAYS
 from pycontrol.plugins.options import Factor
-from pycontrol.protocol import Dose, Needs, Observation, Profile
+from pycontrol.protocol import Conditions, Dose, Needs, Observation, Profile
 
-_COLUMNS = ("basal_u_h", "bolus_u", "long_acting_u")
+_COLUMNS = ("basal_u_h", "bolus_u", "long_acting_u", "correction_u")
+_RULE = ("u_per_mg_dl", "reading_mg_dl")
 
 
 class State(NamedTuple):
@@ -33,6 +34,9 @@ class Recorded:
     The table has `minute` and any of `basal_u_h`, `bolus_u` and `long_acting_u`. A rate holds until
     the next; before the first, the profile's applies. `basal_scale` also scales long-acting doses.
     With a column `patient`, each patient gets their own rows.
+
+    A `correction_u` is a bolus too. But in a twin's replay the person gives it, if the high comes,
+    and a bolus changes by `u_per_mg_dl` as the reading differs from its `reading_mg_dl`.
     """
 
     def __init__(
@@ -45,22 +49,25 @@ class Recorded:
         folder: Path = Path(),
     ) -> None:
         doses = folder / Path(file).expanduser()
-        table = read_table(doses, ["minute"], ["patient", *_COLUMNS], others="remarks")
+        table = read_table(doses, ["minute"], ["patient", *_COLUMNS, *_RULE], others="remarks")
         if set(_COLUMNS).isdisjoint(table.columns):
             raise InputError(f"{doses} has no doses. Add one of: {', '.join(_COLUMNS)}.")
         names = table.get("patient", pd.Series("", table.index))
-        table = table.reindex(columns=["minute", *_COLUMNS])
+        table = table.reindex(columns=["minute", *_COLUMNS, *_RULE])
         wrong = (table < 0).any(axis=1) | (table["minute"] > MOST_DAYS * DAY_MIN)
         if wrong.any():
             raise InputError(
                 f"{doses}, line {wrong.idxmax()}: nothing may be negative, and the last minute is "
                 f"{MOST_DAYS * DAY_MIN:,}. Correct it."
             )
+        table[_RULE[0]] *= table[_RULE[1]].notna()
+        table[_RULE[1]] *= table[_RULE[0]]  # In U, so that the rows of one step add up.
         by_name = table.sort_values("minute", kind="stable").groupby(names.str.lower())
         for _, rows in by_name:
             _check_rates(rows, doses)
         self._lists = {name: rows.to_numpy() for name, rows in by_name}
         self._path, self._patients, self._scales = doses, [""], (basal_scale, bolus_scale)
+        self._is_replay = False
         self.needs = Needs(
             therapy="pump",
             ports=("longActing",) if (table["long_acting_u"] > 0).any() else (),
@@ -71,6 +78,11 @@ class Recorded:
         """Return a copy that gives each slot the rows of the patient named for it."""
         own = copy(self)
         own._patients = [name.lower() for name in names]
+        return own
+
+    def suited_to(self, conditions: Conditions) -> Self:
+        own = copy(self)
+        own._is_replay = conditions.is_replay
         return own
 
     def start(self, profile: Profile, step_min: int) -> State:
@@ -87,8 +99,13 @@ class Recorded:
 
     def step(self, state: State, observation: Observation) -> tuple[State, Dose]:
         step = state.first + np.minimum(observation.minute // state.step_min, state.last)
-        rate_u_h, bolus_u, long_acting_u = state.steps[step].T
+        rate_u_h, bolus_u, long_acting_u, correction_u, slope, then_u = state.steps[step].T
         basal_scale, bolus_scale = self._scales
+        if self._is_replay:
+            change_u = np.nan_to_num(slope * observation.cgm_mg_dl - then_u)
+            bolus_u = np.maximum(bolus_u + change_u, 0.0)
+        else:
+            bolus_u = bolus_u + correction_u
         rate_u_h = np.where(np.isnan(rate_u_h), state.profile_u_h, rate_u_h)
         return state, Dose(
             basal_scale * rate_u_h, bolus_scale * bolus_u, basal_scale * long_acting_u
@@ -103,7 +120,7 @@ def _check_rates(rows: pd.DataFrame, path: Path) -> None:
             f"{path}, line {twice.idxmax()}, column 'basal_u_h': that minute has another rate "
             "already. Keep one of them."
         )
-    is_dose = (rows[["bolus_u", "long_acting_u"]] > 0).any(axis=1)
+    is_dose = (rows[list(_COLUMNS[1:])] > 0).any(axis=1)
     stops = is_dose & (rows["basal_u_h"].ffill().shift() > 0)
     if stops.any() and (rows["basal_u_h"][is_dose] == 0).all():
         raise InputError(

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from cosim.errors import InputError
+from pycontrol.controllers.recorded import Recorded
 from pycontrol.controllers.safety import Safe
 from pycontrol.controllers.ziegler_nichols import ContinuousPid, DiscretePid, Tuning, Ultimate
 from pycontrol.learning.policy import Policy
@@ -15,7 +16,7 @@ from pycontrol.plugins.sb3 import Sb3Policy
 from pycontrol.protocol import Controller
 
 _POLICIES = "chosen-policy"
-_PORTABLE = (Safe, ContinuousPid, DiscretePid, PaperPpo, Sb3Policy)
+_PORTABLE = (Safe, ContinuousPid, DiscretePid, PaperPpo, Sb3Policy, Recorded)
 
 
 def check_portable(controller: Controller[Any], name: str) -> None:

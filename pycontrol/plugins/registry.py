@@ -232,6 +232,7 @@ def conditions_of(world: "World") -> Conditions:
         interval_min=world.interval_min,
         is_intravenous=bool(np.all(world.cohort.parameters.get(INTRAVENOUS, 0) == 1)),
         profile=deepcopy(world.cohort.profile),
+        is_replay=bool(world.scenario.replay),
     )
 
 

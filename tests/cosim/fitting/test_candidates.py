@@ -5,6 +5,8 @@ from numpy.testing import assert_allclose
 from cosim.cohorts.prior import population_prior
 from cosim.fitting.candidates import Simulator, space_of
 from cosim.fitting.history import history_of
+from cosim.fitting.logbook import logbook_of
+from cosim.fitting.problem import SIZE, Unknowns
 from cosim.models.catalog import load_model
 
 
@@ -17,11 +19,12 @@ def test_a_refused_or_diverging_candidate_leaves_the_others_as_they_were(
         'initial equation assert(growth >= 0, "It shrinks"); '
         "equation 60*der(x) = carbs - insulin + growth*x^2; plasmaGlucose = x; end Tank;"
     )
-    simulator = Simulator(load_model(path), history_of(as_record(diary)))
+    log = logbook_of(history_of(as_record(diary)))
+    simulator, unknowns = Simulator(load_model(path), log), Unknowns(log, ())
     growth = np.array([0, 1, 0, -1, 0.0])
-    meal_factors = np.tile([1, 1, 2, 1, 0.5], (6, 1))
+    values = np.outer(unknowns.kind == SIZE, [0, 0, 1, 0, -0.5])
 
-    after_a_day = simulator.run({"growth": growth}, meal_factors, n_steps=96)[-1]
+    after_a_day = simulator.run({"growth": growth}, unknowns.days(values))[96]
 
     assert_allclose(after_a_day, 100 + 120 * np.array([1, np.nan, 2, np.nan, 0.5]) - 10 - 21.6)
 

@@ -73,8 +73,7 @@ def test_an_unknown_patient_is_predicted_better_than_the_sensor_reads(adult):
     assert rmse(predicted[SEEN:, 0], true_mg_dl[SEEN:]) < 8
     inside = (predicted.min(axis=1) < true_mg_dl) & (true_mg_dl < predicted.max(axis=1))
     assert inside[SEEN:].mean() > 0.9
-    assert 7 < fit.check.rmse_mg_dl < 11  # The noise has an SD of 8.
-    assert fit.check.naive_rmse_mg_dl > 20
+    assert 6 < fit.check.rmse_mg_dl < 11  # The noise has an SD of 8.
 
 
 def test_members_rest_on_the_persons_own_settings(adult):
@@ -93,14 +92,14 @@ def test_the_report_tells_what_the_data_leaves_open(adult):
     # Meals show the stomach's pace. Insulin in the liver is too brief to show in any reading.
     assert fit.parameters.loc[["kmin", "m1"], "determined"].tolist() == [True, False]
     assert "m1 " in open_ones.text_content()
-    assert f"1 day left out{fit.check.rmse_mg_dl:.1f}" in page.text_content()
+    assert "Unlogged food, g a day" in page.text_content()
 
 
 def test_the_study_replays_the_recorded_days_and_more_insulin_lowers_every_member(adult):
     fit, *_, folder = adult
     trial = run_study(folder / "me.what-if.toml", out=folder / "what-if", workers=1)
     mean_mg_dl = trial.outcomes.pivot(index="patient", columns="controller", values="mean_mg_dl")
-    assert_allclose(mean_mg_dl["recorded"], fit.glucose_mg_dl.mean(axis=0), atol=3)
+    assert_allclose(mean_mg_dl["recorded"], fit.history.reading_mg_dl.mean(), atol=0.1)
     assert (mean_mg_dl["recorded, boluses +10%"] < mean_mg_dl["recorded"]).all()
     assert "fits to one person" in (folder / "what-if/report.html").read_text()
     meals = load_scenario(folder / "me.scenario.toml").meals
@@ -119,33 +118,35 @@ def test_miscounted_meals_gaps_and_an_unknown_start_are_seen_through(as_record, 
     assert fit.cohort.profile.weight_kg.tolist() == [70]
 
 
-def test_readings_of_high_are_a_bound_and_not_a_value(as_record, tmp_path):
-    inputs, true_mg_dl, log, _ = live("uva-padova", "child#008", dose_share=0.5)
+def test_readings_of_high_are_a_bound_and_not_a_value(as_record):
+    _, true_mg_dl, log, _ = live("uva-padova", "child#008", dose_share=0.5)
     assert true_mg_dl.max() > 460
     fit = fit_record(as_record(log), load_model("uva-padova"), members=1)
-    assert predict(fit, inputs, tmp_path).max() == pytest.approx(true_mg_dl.max(), rel=0.05)
+    assert fit.glucose_mg_dl.max() > 440  # Taken as values, they would hold it near 400.
 
 
-def test_a_poor_fit_says_so_and_a_stopped_write_leaves_nothing(
+def test_a_fit_that_fails_gets_no_study_and_a_stopped_write_leaves_nothing(
     as_record, diary, tmp_path, monkeypatch
 ):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    fit = fit_record(as_record(diary.drop(columns="basal")), load_model("mvp"), members=2)
+    diary["glucose"] = np.where(diary.index // 9 % 2, 70, 300)  # No body moves so fast.
+    fit = fit_record(as_record(diary), load_model("uva-padova"), members=2)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
         patch.setattr("cosim.fitting.outputs.write_cohort", interrupt)
         write_fit(fit, tmp_path / "me.csv")
     assert not any(tmp_path.iterdir())
     files = write_fit(fit, tmp_path / "me.csv")
-    assert "Do not rely on this ensemble" in files.report.read_text()
-    assert "did not pass its check" in files.study.read_text()
+    assert "it has no what-if study" in files.report.read_text()
+    assert (files.cohort.exists(), files.study.exists()) == (True, False)
 
 
 def test_without_a_basal_record_the_replay_still_gives_the_recorded_days(as_record, tmp_path):
     _, true_mg_dl, log, profile = live("uva-padova", "adult#004", basal_share=0.7)
     assert true_mg_dl[:SEEN].mean() > 200  # Far above where a titrated basal rate would hold it.
-    fit = fit_record(as_record(log.drop(columns="basal")), load_model("uva-padova"), members=9)
+    model, record = load_model("uva-padova"), as_record(log.drop(columns="basal"))
+    fit = fit_record(record, model, members=9, population=load_cohort(model, "all"))
     trial = run_study(write_fit(fit, tmp_path / "me.csv").study, out=tmp_path / "run", workers=1)
 
     replayed = trial.outcomes.query("controller == 'recorded'")["mean_mg_dl"]

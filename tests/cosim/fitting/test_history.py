@@ -105,7 +105,12 @@ def test_only_the_last_logged_days_are_used(as_record, diary):
     history = history_of(as_record(weeks), days=10)
     assert history.start == pd.Timestamp("2024-03-15 18:00")  # The last meal, less nine days.
     dates = (history.start + pd.to_timedelta(history.reading_minute, "min")).day
-    assert set(dates) == {15, 16, 17, 18, 19, 21, 22, 23, 24, 25}
+    assert set(dates) == set(range(15, 26))  # The meals of one day can be inferred.
+
+    weeks.loc[weeks.time.dt.day.isin([18, 19, 21]), "carbs"] = 0
+    history = history_of(as_record(weeks), days=10)
+    dates = (history.start + pd.to_timedelta(history.reading_minute, "min")).day
+    assert set(dates) == {15, 16, 17, 22, 23, 24, 25}
 
 
 @pytest.mark.parametrize(

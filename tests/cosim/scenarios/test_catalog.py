@@ -66,7 +66,7 @@ def test_a_dated_diary_runs_from_its_first_midnight_to_its_last(load, text):
         ("a.toml", '[[faults]]\nat = "07:00"\nkind = "oclusion"', "mean 'occlusion'"),
         ("a.toml", '[[faults]]\nat = "07:00"\nkind = "compression"\nsize = 30', "is a share"),
         ("a.toml", 'base = "random"', "a.toml: 'base'"),
-        ("a.toml", "version = 3", "Upgrade"),
+        ("a.toml", "version = 4", "Upgrade"),
         ("a.csv", "time,carbs_g\n07:00,-1\n", "a.csv, line 2"),
         ("a.csv", "time,carb_g\n07:00,1\n", "mean 'carbs_g'"),
         ("a.csv", "time,carbs_g\n01/02/2026 07:00,1\n", "Write dates like"),

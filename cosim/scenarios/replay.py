@@ -1,0 +1,289 @@
+"""A person who lives recorded days again, and answers their lows and highs as these now come.
+
+What they did on those days is kept wherever the readings are as they were. Where the readings
+differ, so does the answer, by the rules of `cosim.scenarios.person`.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from cosim import traces
+from cosim.arrays import Floats, Integers, Mask
+from cosim.clock import DAY_MIN
+from cosim.errors import InputError
+from cosim.files.settings import refuse_newer
+from cosim.kernels.compiling import compiled, inlined
+from cosim.scenarios import events
+from cosim.scenarios.days import TICK_MIN
+from cosim.scenarios.person import (
+    ALARMS,
+    INTERVAL_MIN,
+    ON_BOARD_MIN,
+    ON_BOARD_TRUST,
+    TREATMENT_CHANNEL,
+    TREATMENT_G,
+    TREATMENT_WAIT_MIN,
+    Person,
+    close_sample,
+    correction_u,
+    heading_mg_dl,
+    noticed_high_mg_dl,
+    treatment_g,
+)
+
+VERSION = 1
+# For each member and tick: what they met, their glucose at the sensor's site, and then the record.
+COLUMNS = (
+    *("carbs_g", "fast_carbs_g", "treatment_g", "sensitivity", "liver_output", "meal_speed"),
+    *("glucose_mg_dl", "reading_mg_dl", "announced_g", "basal_u", "bolus_u", "correction_u"),
+    "awake",
+)
+CARBS, FAST_CARBS, TREATMENT, SENSITIVITY, LIVER_OUTPUT, MEAL_SPEED = range(6)
+_GLUCOSE, _READING, _ANNOUNCED, _BASAL, _BOLUS, _CORRECTION, _AWAKE = range(6, len(COLUMNS))
+
+_SAME_MG_DL = 3.0  # A reading this near the recorded one gets the recorded answer.
+_RELIEVED_MG_DL = 10.0  # An inferred treatment's time is unsure, and so is the low that it met.
+_USUAL_MIN = 720.0  # Basal insulin counts as on board beyond its mean over about so long.
+_NOW, _THEN = range(2)  # The person in this run, and on the recorded days.
+_LAST_MG_DL, _SLOPE, _ON_BOARD_U, _USUAL_U_MIN = range(4)
+_NEXT_TICK, _NEW_TREATMENT, _TREATED_THEN, _DOSED_THEN = range(4)
+
+
+def write_days(path: Path, names: Sequence[str], columns: Mapping[str, Floats]) -> None:
+    """Write `columns` of the shape (tick, member), or (tick, 1) where the members share one."""
+    n_ticks = len(columns[COLUMNS[0]])
+    table = {
+        "patient": pa.DictionaryArray.from_arrays(np.arange(len(names)).repeat(n_ticks), names),
+        "minute": np.tile(TICK_MIN * np.arange(n_ticks), len(names)),
+    }
+    for name in COLUMNS:
+        table[name] = np.broadcast_to(columns[name], (n_ticks, len(names))).T.ravel().astype("f4")
+    pq.write_table(pa.table(table, metadata={"version": str(VERSION)}), path, compression="zstd")
+
+
+def read_days(path: Path, names: Sequence[str]) -> tuple[Floats, Integers]:
+    """Return days of the shape (member, tick, column), and the member that each name stands for."""
+    remedy = "It is written by `glucofmu fit`: name that file, or fit again."
+    try:
+        table = pq.read_table(pa.BufferReader(path.read_bytes()))
+        refuse_newer(int(table.schema.metadata[b"version"]), VERSION, path)
+        members = table["patient"].to_pandas().unique().tolist()
+        days = np.column_stack([table[name] for name in COLUMNS])
+        days = days.reshape(len(members), -1, len(COLUMNS))
+    except OSError as error:
+        raise InputError(f"The replay {path} cannot be read: {error.strerror}. {remedy}") from None
+    except (pa.ArrowException, KeyError, TypeError, ValueError):
+        raise InputError(f"{path} holds no recorded days. {remedy}") from None
+    places = {name: place for place, name in enumerate(members)}
+    if strangers := [name for name in names if name not in places]:
+        raise InputError(
+            f"{path} has no days for the patient '{strangers[0]}'. Use the cohort that was "
+            "fitted with it, or another scenario."
+        )
+    used, own = np.unique([places[name] for name in names], return_inverse=True)
+    return days[used], own
+
+
+class Replay(Person):
+    def __init__(self, path: Path, names: Sequence[str], *person: Any, **settings: Any) -> None:
+        super().__init__(*person, **settings)
+        self._days, self._members = read_days(path, names)
+        self._days.flags.writeable = False  # So that no snapshot copies it.
+        self._states_then = self._states.copy()
+        self._trends = np.zeros((len(names), 2, 4))
+        self._marks = np.zeros((len(names), 4), dtype=np.int64)
+        self._held = np.zeros((events.CHANNELS, len(names)))
+
+    def act(
+        self,
+        minute: Integers,
+        active: Mask,
+        glucose_mg_dl: Floats,
+        reading_mg_dl: Floats,
+        levels: Floats,
+        sample: Floats,
+    ) -> None:
+        if not len(sample):  # These slots begin.
+            self._states_then[active], self._trends[active] = (
+                self._states[active],
+                (np.nan, 0, 0, np.nan),
+            )
+            self._marks[active], self._held[:, active] = (0, -DAY_MIN, -DAY_MIN, -DAY_MIN), 0
+        _act(
+            self._days,
+            self._members,
+            self._people,
+            self._states,
+            self._states_then,
+            self._trends,
+            self._marks,
+            self._held,
+            self._rows,
+            self._settings,
+            minute,
+            active,
+            glucose_mg_dl,
+            reading_mg_dl,
+            levels,
+            sample,
+        )
+
+
+@inlined
+def _hold(levels: Floats, held: Floats, slot: int, channel: int, value: float) -> None:
+    """Set the replay's part of a level, to which scripted events add theirs."""
+    levels[channel, slot] += value - held[channel, slot]
+    held[channel, slot] = value
+
+
+@inlined
+def _follow(trend: Floats, cgm: float) -> None:
+    change = (cgm - trend[_LAST_MG_DL]) / TICK_MIN
+    trend[_SLOPE] += 0.5 * ((change if change == change else 0.0) - trend[_SLOPE])
+    trend[_LAST_MG_DL] = cgm
+
+
+@inlined
+def _count_dose(trend: Floats, basal_u: float, bolus_u: float, minutes: int) -> None:
+    if math.isnan(trend[_USUAL_U_MIN]):
+        trend[_USUAL_U_MIN] = basal_u / minutes
+    extra_u = basal_u - minutes * trend[_USUAL_U_MIN]
+    trend[_ON_BOARD_U] += bolus_u + extra_u
+    trend[_USUAL_U_MIN] += extra_u / _USUAL_MIN
+
+
+@inlined
+def _treatment_g(
+    person: Any,
+    state: Any,
+    then: Any,
+    trends: Floats,
+    marks: Integers,
+    day: Any,
+    now: int,
+    plasma: float,
+    rise: float,
+) -> float:
+    """A recorded treatment needs its low. A new one needs a low that then was not noticed."""
+    hours, cgm, cgm_then = TICK_MIN / 60, trends[_NOW, _LAST_MG_DL], trends[_THEN, _LAST_MG_DL]
+    slope, slope_then, awake = trends[_NOW, _SLOPE], trends[_THEN, _SLOPE], day[_AWAKE] > 0
+    treated = state.treated
+    # Both draw the same numbers. If they would have led to a treatment then, the record holds.
+    new_g = treatment_g(person, state, now, hours, awake, cgm, slope, plasma)
+    old_g = treatment_g(person, then, now, hours, awake, cgm_then, slope_then, plasma - rise)
+    # But an untreated low is no reason to bear a far deeper one.
+    is_new = new_g > 0 and rise < -_SAME_MG_DL and (old_g == 0 or plasma < person.symptoms_mg_dl)
+    if day[TREATMENT] > 0:
+        marks[_TREATED_THEN] = now
+    state.treated, then.treated = treated, marks[_TREATED_THEN]
+    is_low = rise < _RELIEVED_MG_DL or heading_mg_dl(cgm, slope) < person.low_mg_dl
+    if (
+        day[TREATMENT] * person.treatment_g > 0
+        and is_low
+        and now >= marks[_NEW_TREATMENT] + TREATMENT_WAIT_MIN
+    ):
+        state.treated = now
+        return float(day[TREATMENT])
+    if is_new:
+        state.treated = marks[_NEW_TREATMENT] = now
+    return new_g * is_new
+
+
+@inlined
+def _correction_u(
+    person: Any,
+    state: Any,
+    then: Any,
+    trends: Floats,
+    marks: Integers,
+    day: Any,
+    now: int,
+    plasma: float,
+    rise: float,
+) -> float:
+    """A recorded correction follows its high and the insulin on board. A new high may get one."""
+    hours, cgm, cgm_then = TICK_MIN / 60, trends[_NOW, _LAST_MG_DL], trends[_THEN, _LAST_MG_DL]
+    on_board_u, on_board_then_u = trends[_NOW, _ON_BOARD_U], trends[_THEN, _ON_BOARD_U]
+    awake, dosed, new_u, old_u = day[_AWAKE] > 0, state.dosed, 0.0, 0.0
+    high = noticed_high_mg_dl(person, state, now, hours, awake, cgm, plasma)
+    high_then = noticed_high_mg_dl(person, then, now, hours, awake, cgm_then, plasma - rise)
+    if high > 0:
+        new_u = correction_u(person, state, now, high, trends[_NOW, _SLOPE], on_board_u)
+    if high_then > 0:
+        old_u = correction_u(person, then, now, high_then, trends[_THEN, _SLOPE], on_board_then_u)
+    dose_u = new_u * (old_u == 0 and rise > _SAME_MG_DL)
+    if day[_CORRECTION] > 0:
+        marks[_DOSED_THEN] = now
+        more_u = rise / person.correction_mg_dl_u
+        more_u -= ON_BOARD_TRUST * (on_board_u - on_board_then_u)
+        is_high = rise > -_SAME_MG_DL or cgm > person.high_mg_dl
+        dose_u = max(day[_CORRECTION] + person.correction_size * more_u, 0.0) * is_high
+        dose_u *= person.correction_size > 0
+    state.dosed, then.dosed = now if dose_u > 0 else dosed, marks[_DOSED_THEN]
+    return dose_u
+
+
+@compiled
+def _act(
+    days: Any,
+    members: Integers,
+    people: Any,
+    states: Any,
+    states_then: Any,
+    trends: Floats,
+    marks: Integers,
+    held: Floats,
+    rows: Floats,
+    settings: Integers,
+    minute: Integers,
+    active: Mask,
+    glucose_mg_dl: Floats,
+    reading_mg_dl: Floats,
+    levels: Floats,
+    sample: Floats,
+) -> None:
+    if len(sample):
+        close_sample(rows, settings[INTERVAL_MIN], levels, sample)
+    kept, last = math.exp(-TICK_MIN / ON_BOARD_MIN), days.shape[1] - 1
+    for slot in np.flatnonzero(active):
+        person, state, then = people[slot], states[slot], states_then[slot]
+        own, trend, mark, now = days[members[slot]], trends[slot], marks[slot], minute[slot]
+        if len(sample):
+            given = sample[traces.KNOWN_BASAL, slot], sample[traces.KNOWN_BOLUS, slot]
+            _count_dose(trend[_NOW], given[0], given[1], settings[INTERVAL_MIN])
+        while mark[_NEXT_TICK] <= min(now // TICK_MIN, last):
+            day = own[mark[_NEXT_TICK]]
+            mark[_NEXT_TICK] += 1
+            levels[events.STOMACH, slot] += day[CARBS]
+            _hold(levels, held, slot, events.LOG_SENSITIVITY, math.log(day[SENSITIVITY]))
+            _hold(levels, held, slot, events.LOG_LIVER, math.log(day[LIVER_OUTPUT]))
+            levels[events.LOG_MEAL_SPEED, slot] = math.log(day[MEAL_SPEED])
+            levels[events.AWAKE, slot] = day[_AWAKE]
+            levels[events.ANNOUNCED, slot] += day[_ANNOUNCED]
+            if day[_ANNOUNCED] > 0:
+                state.dosed = then.dosed = mark[_DOSED_THEN] = now
+
+            plasma, rise = glucose_mg_dl[0, slot], glucose_mg_dl[1, slot] - day[_GLUCOSE]
+            _follow(trend[_NOW], reading_mg_dl[slot])
+            _follow(trend[_THEN], day[_READING])
+            trend[:, _ON_BOARD_U] *= kept
+            eaten_g = _treatment_g(person, state, then, trend, mark, day, now, plasma, rise)
+            levels[settings[TREATMENT_CHANNEL], slot] += eaten_g + day[FAST_CARBS]
+            dose_u = _correction_u(person, state, then, trend, mark, day, now, plasma, rise)
+            levels[events.CORRECTION, slot] += dose_u
+            _count_dose(trend[_THEN], day[_BASAL], day[_BOLUS], TICK_MIN)
+            rows[TREATMENT_G, slot] += eaten_g
+            rows[ALARMS, slot] += state.alarms
+            state.alarms = 0.0
+
+        # The next reading has the error that the recorded one had, and the same gaps.
+        day = own[min((now + settings[INTERVAL_MIN] + TICK_MIN // 2) // TICK_MIN, last)]
+        error = day[_READING] - day[_GLUCOSE]
+        _hold(levels, held, slot, events.DROPOUT, 1.0 * math.isnan(error))
+        _hold(levels, held, slot, events.BIAS, 0.0 if math.isnan(error) else float(error))
