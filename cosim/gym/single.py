@@ -27,10 +27,9 @@ class GlucoseEnv(Branching, Env[NDArray[np.float32], Any]):
     """Runs one patient of the cohort at a time.
 
     `reset(seed=s)` takes patient s, and larger seeds go round the cohort. Vector wrappers seed
-    their copies with s, s + 1, ..., and so spread over it.
-    `reset(options={"patient": name})` chooses
-    one, who then stays. With `rotate=True`, each later episode takes the next patient. The other
-    keywords are those of `cosim.gym.task.EnvSettings`.
+    their copies with s, s + 1, ..., and so spread over it. `reset(options={"patient": name})`
+    chooses one, who then stays. With `rotate=True`, each later episode takes the next patient. The
+    other keywords are those of `cosim.gym.task.EnvSettings`.
     """
 
     metadata = {"render_modes": RENDER_MODES, "render_fps": 12}

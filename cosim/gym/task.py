@@ -242,7 +242,7 @@ class Branching:
     _renderers: list[Renderer]
 
     def snapshot(self) -> Snapshot:
-        """Return the present state, to branch from. It needs the lockstep engine.
+        """Return the present state, to branch from. The engine must be able to save its own.
 
         A wrapper's own state is not in it. `copy.deepcopy` of the wrapped environment keeps that.
         """

@@ -59,9 +59,9 @@ class Master(Stateful):
 
     `scenarios`, if given, holds one for each slot. They share the world's parameters.
 
-    On the lockstep engine, `snapshot` and `restore` branch a run, and a copy or a pickle carries on
-    exactly as the original does. They cover every attribute that is an array, a number or a
-    `Stateful` part.
+    If the engine can save its state, `snapshot` and `restore` branch a run, and a copy or a pickle
+    carries on exactly as the original does. They cover every attribute that is an array, a number
+    or a `Stateful` part.
     """
 
     conditions: "Conditions | None" = None  # Set by a recorder that wants them; in no snapshot.
