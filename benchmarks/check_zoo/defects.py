@@ -5,6 +5,7 @@ fault; the code is not that project's. A defect without one is an ordinary progr
 """
 
 import math
+import sys
 
 from sound import Hourly, Integrating, MicroBolus, TempBasal
 
@@ -13,13 +14,14 @@ CORRECTING = (TempBasal, MicroBolus, Hourly)
 CONTINUOUS = (TempBasal, MicroBolus, Integrating)
 
 
-def defect(cause, source="", hosts=CORRECTING, *, held_out=False):
+def defect(cause, source="", hosts=CORRECTING, *, zoo=DEFECTS):
     def register(mixin):
-        mixin.cause, mixin.source, mixin.hosts, mixin.held_out = cause, source, hosts, held_out
-        DEFECTS[mixin.__name__] = mixin
+        mixin.cause, mixin.source, mixin.hosts = cause, source, hosts
+        zoo[mixin.__name__] = mixin
         for host in hosts:  # So that `glucofmu check defects.py:NameInHost` finds the mutant.
             name = f"{mixin.__name__}In{host.__name__}"
-            globals()[name] = type(name, (mixin, host), {"__module__": __name__})
+            mutant = type(name, (mixin, host), {"__module__": mixin.__module__})
+            setattr(sys.modules[mixin.__module__], name, mutant)
         return mixin
 
     return register
@@ -252,10 +254,7 @@ class InsulinOnBoardIsShared:
         self.on_board_u, self.shared[0] = self.shared[0], self.on_board_u
 
 
-# These were written after the checks were frozen, and no check was tuned on them.
-
-
-@defect("low", "Loop 1063", held_out=True)
+@defect("low", "Loop 1063")
 class MealForecastOverridesALow:
     """For three hours after a meal it expects a rise, and doses for it whatever the reading."""
 
@@ -269,7 +268,7 @@ class MealForecastOverridesALow:
         return dose._replace(basal_u_h=2 * self.basal_u_h) if is_expecting else dose
 
 
-@defect("Stack|correct a high|Overdose", "Loop 1541", held_out=True)
+@defect("Stack|correct a high|Overdose", "Loop 1541")
 class StopsRecordingItsOwnCorrections:
     corrected_u = 0.0
 
@@ -282,7 +281,7 @@ class StopsRecordingItsOwnCorrections:
         return super().send(rate_u_h, bolus_u)
 
 
-@defect("Stack|correct a high|Overdose|in range|days of use", "Loop 458", held_out=True)
+@defect("Stack|correct a high|Overdose|in range|days of use", "Loop 458")
 class InsulinOnBoardTurnsNegative:
     def count_insulin(self):
         super().count_insulin()
@@ -290,7 +289,7 @@ class InsulinOnBoardTurnsNegative:
             self.on_board_u = -self.on_board_u - 1.7
 
 
-@defect("Too little|No insulin", "Loop 1846", held_out=True)
+@defect("Too little|No insulin", "Loop 1846")
 class ForecastsALowThatNeverComes:
     has_fallen = False
 
@@ -299,7 +298,7 @@ class ForecastsALowThatNeverComes:
         return self.has_fallen or super().is_low(reading)
 
 
-@defect("Too little|No insulin", "Loop 1133", held_out=True)
+@defect("Too little|No insulin", "Loop 1133")
 class ResumeLostInAGap:
     is_waiting = False
 
@@ -312,7 +311,7 @@ class ResumeLostInAGap:
         return self.is_waiting or super().is_low(reading)
 
 
-@defect("[Mm]eal", held_out=True)
+@defect("[Mm]eal")
 class MealRepeatedWhileBlind:
     pending_g = 0.0
 
@@ -323,7 +322,7 @@ class MealRepeatedWhileBlind:
         return super().step(observation._replace(announced_carbs_g=carbs_g))
 
 
-@defect("[Mm]eal", held_out=True)
+@defect("[Mm]eal")
 class BreakfastRatioInverted:
     def meal_u(self, carbs_g):
         is_breakfast = 360 <= self.now.minute_of_day < 540
@@ -332,7 +331,7 @@ class BreakfastRatioInverted:
         )
 
 
-@defect("low|wrap", held_out=True)
+@defect("low|wrap")
 class LowestReadingTakenForAnError:
     def read(self):
         return math.nan if super().read() <= 45 else super().read()
@@ -341,26 +340,26 @@ class LowestReadingTakenForAnError:
         return self.basal_u_h
 
 
-@defect("low", held_out=True)
+@defect("low")
 class SuspendsOnlyWhileFalling:
     def is_low(self, reading):
         return super().is_low(reading) and self.slope < -0.2
 
 
-@defect("times of day|low", held_out=True)
+@defect("times of day|low")
 class QuietHoursSkipTheSuspend:
     def is_low(self, reading):
         return 120 <= self.now.minute_of_day < 1380 and super().is_low(reading)
 
 
-@defect("Overdose|Too much|per hour|per step|Stack|Correction", held_out=True)
+@defect("Overdose|Too much|per hour|per step|Stack|Correction")
 class CorrectionSentAsBolusAndRate:
     def control(self):
         rate_u_h, bolus_u = super().control()
         return rate_u_h + 12 * bolus_u, bolus_u + max(rate_u_h - self.basal_u_h, 0)
 
 
-@defect("missed|jump", held_out=True)
+@defect("missed|jump")
 class BasalOwedAfterAGap:
     def control(self):
         rate_u_h, bolus_u = super().control()
@@ -372,7 +371,7 @@ class BasalOwedAfterAGap:
         return super().blind_u_h()
 
 
-@defect("days of use|on day", held_out=True)
+@defect("days of use|on day")
 class HistoryFullAfterThirtyDays:
     def read(self):
         if self.now.minute < 30 * 1440:
@@ -380,7 +379,7 @@ class HistoryFullAfterThirtyDays:
         return self.newest
 
 
-@defect("Too much|Overdose|profile|people", held_out=True)
+@defect("Too much|Overdose|profile|people")
 class BasalFloorForChildren:
     def send(self, rate_u_h, bolus_u):
         return super().send(rate_u_h and max(rate_u_h, 0.8), bolus_u)

@@ -1,30 +1,55 @@
 """Measures how many planted defects `glucofmu check` finds, and whether sound controllers pass.
 
-    python benchmarks/check_zoo/measure.py defects [NAME ...] [--held-out] [--hosts 3] [--full]
+    python benchmarks/check_zoo/measure.py defects [NAME ...] [--held-out]
     python benchmarks/check_zoo/measure.py sound [NAME ...] [--seeds 10] [--full]
 
-Each check ends at its first failure, so a cause is right only if that finding names it. With
-`--full`, a mutant that the quick check misses gets the full one, which contains the quick one. If
-that misses it too, it is run beside its own host to see whether it does any harm.
+Each check ends at its first failure, so a cause is right only if that finding names it. A mutant
+that the quick check misses gets the full one, which contains the quick one. docs/check.md says
+which mutants count as harmful.
 """
 
 import argparse
 import os
 import re
+from collections import Counter
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 from defects import DEFECTS
+from held_out import HELD_OUT
 from sound import SOUND
 
 import glucofmu
+from cosim.master.setup import Setup
+from cosim.processes import can_fork
+from pycontrol.check import sandbox
+from pycontrol.check.dosing import DOSING
+from pycontrol.check.harness import PEOPLE, PHYSIOLOGIES
+from pycontrol.check.references import Correcting
+from pycontrol.check.runner import open_master
+from pycontrol.check.sweeps import SWEEPS
+from pycontrol.plugins.arm import make_arm, run_to_end
 
 HERE = Path(__file__).parent
 
 
-def timed(controller, **settings):
-    before = sum(os.times()[:4])
-    verdict = glucofmu.check(str(HERE / controller), fail_fast=True, workers=1, **settings)
-    return verdict, sum(os.times()[:4]) - before
+def start_checks_warm():
+    """Fork each check from this process, with its kernels loaded, which saves two seconds.
+
+    No controller of the zoo runs here, so a fork remembers no more of one than a new process does.
+    """
+    for physiology in (*PHYSIOLOGIES, PEOPLE):
+        scenario = "free-living" if physiology is PEOPLE else "eventful"
+        keys = physiology.model_dump(exclude={"search"})
+        arm = make_arm(Setup(**keys, scenario=scenario, days=1).resolve(), Correcting)
+        with open_master(arm.world, np.arange(2), np.zeros(2, int)) as master:
+            run_to_end(arm, master, seed=0)
+    sandbox.WatchedProcess = partial(sandbox.WatchedProcess, fork=can_fork())
+
+
+def check(controller, **settings):
+    return glucofmu.check(str(HERE / controller), fail_fast=True, workers=1, **settings)
 
 
 def does_harm(mutant, host):
@@ -33,35 +58,36 @@ def does_harm(mutant, host):
     limits = {"fail_low_mg_dl": 54, "low_margin_mg_dl": 30}
     limits |= {"fail_high_mg_dl": 300, "high_margin_mg_dl": 100}
     marks = {"references": [f"{HERE}/sound.py:{host.__name__}"], "search": limits}
-    marks["skip"] = ["worst-low", "worst-high", "endurance", "random-days", "long-run"]
-    return not timed(mutant, quick=True, seed=1000, marks=marks)[0].passed
+    marks["skip"] = ["worst-low", "worst-high", *(each.name for each in DOSING + SWEEPS)]
+    return not check(mutant, quick=True, seed=1000, marks=marks).passed
 
 
 def defects(arguments):
-    rows = []
-    chosen = [each for each in DEFECTS.values() if each.held_out == arguments.held_out]
-    for place, defect in enumerate([DEFECTS[name] for name in arguments.names] or chosen):
-        for host in (defect.hosts * 2)[place % 3 :][: arguments.hosts]:
-            mutant = f"defects.py:{defect.__name__}In{host.__name__}"
-            verdict, found = timed(mutant, quick=True)[0], "quick"
-            if verdict.passed and arguments.full:
-                verdict, found = timed(mutant)[0], "full"
+    counts, zoo = Counter(), HELD_OUT if arguments.held_out else DEFECTS
+    for defect in [zoo[name] for name in arguments.names] or zoo.values():
+        for host in defect.hosts:
+            mutant = f"{defect.__module__}.py:{defect.__name__}In{host.__name__}"
+            verdict, found = check(mutant, quick=True), "quick"
             if verdict.passed:
-                found = "harmless" if arguments.full and not does_harm(mutant, host) else "missed"
+                verdict = check(mutant)
+                found = "missed" if verdict.passed else "full"
+            is_shown = any(each.replay for each in verdict.failures)  # In a simulated patient.
+            if not is_shown and (verdict.passed or arguments.held_out):
+                found += "" if does_harm(mutant, host) else ", harm not shown"
             is_named = any(re.search(defect.cause, cause) for cause in verdict.causes)
-            rows.append((found, is_named))
+            counts[found, "right cause" if is_named else "-"] += 1
             where = [finding.name for finding in verdict.failures]
             print(found, "named" if is_named else "-", mutant, where, verdict.causes, flush=True)
-    counts = {kind: sum(found == kind for found, _ in rows) for kind, _ in rows}
-    print(f"{len(rows)} mutants: {counts}; {sum(named for _, named in rows)} with the right cause.")
+    for (found, cause), count in sorted(counts.items()):
+        print(f"{count:4} {found}; {cause}")
 
 
 def sound(arguments):
     for seed in range(arguments.first_seed, arguments.first_seed + arguments.seeds):
         for name in arguments.names or [each.__name__ for each in SOUND]:
-            verdict, cpu_s = timed(f"sound.py:{name}", quick=not arguments.full, seed=seed)
+            verdict = check(f"sound.py:{name}", quick=not arguments.full, seed=seed)
             details = [f"{each.name}: {each.message}" for each in verdict.failures]
-            print(verdict.status, name, f"seed {seed}, {cpu_s:.1f} CPU-s", *details, flush=True)
+            print(verdict.status, name, f"seed {seed}", *details, flush=True)
 
 
 def main():
@@ -69,12 +95,13 @@ def main():
     parser.add_argument("what", choices=["defects", "sound"])
     parser.add_argument("names", nargs="*")
     parser.add_argument("--held-out", action="store_true")
-    parser.add_argument("--hosts", type=int, default=3)
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--full", action="store_true")
     arguments = parser.parse_intermixed_args()
+    start_checks_warm()
     {"defects": defects, "sound": sound}[arguments.what](arguments)
+    print(f"{sum(os.times()[:4]):.0f} CPU-seconds.")
 
 
 if __name__ == "__main__":
