@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from cosim.cohorts.catalog import load_patients
 from cosim.errors import GlucoFmuError
+from cosim.files.settings import read_settings
 from cosim.master.open_loop import read_schedule
 from cosim.models.catalog import load_model
 from cosim.records.load import read_record
@@ -21,6 +22,7 @@ from cosim.scenarios.catalog import load_scenario
 from cosim.scenarios.events import event_table
 from cosim.systems.ssd import read_system
 from pycontrol.check.marks import load_marks
+from pycontrol.check.scripts import SavedScripts
 from pycontrol.learning.recipe import load_recipe
 from pycontrol.trials.study import load_study
 from tests.cosim.fmu import strict
@@ -65,6 +67,7 @@ FORMATS = {
     "recipe-v1.toml": (None, load_recipe),
     "recipe-v2.toml": (None, load_recipe),
     "marks-v1.toml": (None, load_marks),
+    "scripts-v1.toml": (None, lambda path: read_settings(path, SavedScripts)),
     "cohort-v1.csv": (None, lambda path: load_patients(uva(), path)),
     "ports.toml": (strict.PORT_MAP, lambda path: load_model(path.with_name("x.fmu"), path)),
     "system.ssd": (system_text, read_system),

@@ -1,11 +1,11 @@
 """Measures how many planted defects `glucofmu check` finds, and whether sound controllers pass.
 
-    python benchmarks/check_zoo/measure.py defects [NAME ...] [--held-out]
+    python benchmarks/check_zoo/measure.py defects [NAME ...] [--held-out] [--full]
     python benchmarks/check_zoo/measure.py sound [NAME ...] [--seeds 10] [--full]
 
-Each check ends at its first failure, so a cause is right only if that finding names it. A mutant
-that the quick check misses gets the full one, which contains the quick one. docs/check.md says
-which mutants count as harmful.
+Each check ends at its first failure, so a cause is right only if that finding names it. With
+`--full`, a mutant that the quick check misses gets the full one, which contains the quick one, and
+is run beside its host to see whether it does harm. So is a held-out one that a script finds.
 """
 
 import argparse
@@ -69,10 +69,10 @@ def defects(arguments):
             mutant = f"{defect.__module__}.py:{defect.__name__}In{host.__name__}"
             verdict, found = check(mutant, quick=True), "quick"
             if verdict.passed:
-                verdict = check(mutant)
+                verdict = check(mutant) if arguments.full else verdict
                 found = "missed" if verdict.passed else "full"
             is_shown = any(each.replay for each in verdict.failures)  # In a simulated patient.
-            if not is_shown and (verdict.passed or arguments.held_out):
+            if arguments.full and not is_shown and (verdict.passed or arguments.held_out):
                 found += "" if does_harm(mutant, host) else ", harm not shown"
             is_named = any(re.search(defect.cause, cause) for cause in verdict.causes)
             counts[found, "right cause" if is_named else "-"] += 1

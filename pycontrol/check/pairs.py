@@ -56,7 +56,7 @@ _AROUND_A_MEAL: tuple[tuple[str, dict[str, Any]], ...] = (
     ("around announced exercise", {"exercise": [(60, 180)]}),
     ("around announced exercise", {"exercise": [(30, 100)]}),
     ("around an empty reservoir", {"empty": [(60, 150)]}),
-    *(("around a clock change", {"clock_change": (130, by)}) for by in (-60, 60)),
+    *(("around a clock change", {"clock_change": at}) for at in product((60, 130), (-60, 60))),
     *(("at some times of day", {"start_minute_of_day": m}) for m in range(0, DAY_MIN, 55)),
     *(("at some times of day", {"start_minute_of_day": m - _MEAL_MIN}) for m in (1435, 1440)),
 )
@@ -182,6 +182,7 @@ _EVENTS = (
     Event("a spike", {"knots": [(95, 115), (100, 260), (105, 115)]}, ("jump",), 200),
     Event("announced exercise", {"exercise": [(60, 180)]}, ("in range", "high")),
     Event("an empty reservoir", {"empty": [(60, 210)]}, ("in range", "high")),
+    *(Event("a clock change", {"clock_change": (60, by)}, ("in range",)) for by in (-60, 360)),
     Event("a high", {"knots": _HIGH}),
     Event("a high and missed readings", {"knots": _HIGH, "gaps": [(150, 280)]}),
     Event("a stuck reading", {"knots": _HIGH, "stuck": [(110, 260)]}),

@@ -144,7 +144,8 @@ def _scripted(plot: Plot, minutes: Floats, signals: Mapping[str, Floats]) -> Mar
     if plot.minute is not None:
         chart.line(plot.minute, (0, top), _MOMENT_COLOR, 1.5)
         colors[f"minute {plot.minute}"] = _MOMENT_COLOR
-    signals = {**signals, "carbs_g": signals["announced_carbs_g"]}
+    bolus_u = signals["bolus_u"] + signals["by_hand_u"]
+    signals = {**signals, "carbs_g": signals["announced_carbs_g"], "bolus_u": bolus_u}
     amounts = {name: signals[name].tolist() for name in DOSE_COLORS}
     lanes = dose_chart(x, minutes, amounts, course.interval_min)
     colors |= dose_colors([name for name, given in amounts.items() if any(given)])

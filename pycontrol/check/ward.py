@@ -21,6 +21,7 @@ from pycontrol.check.jobs import SAMPLE_MIN, Course
 from pycontrol.check.scripts import PUMP, Probe, Script
 
 _NOTICED_MIN, _DOSE_MIN, _MEAL_MIN, _STARVED_MIN, _ACTS_MIN = 20, 30, 45, 120, 360
+_FALL_MIN = 15
 
 # A meal with a high, and then a long low.
 EPISODE = Script(
@@ -58,6 +59,7 @@ class Ward:
         for test, cause, side in (
             (self._is_overdose(half_hour_u), "Overdose", "low"),
             (self._is_low() & (basals > 1 / 3), "Insulin at a low reading", "low"),
+            (self._is_raised_in_a_fall(), "More than the basal rate in a fall to a low", "low"),
             (self._is_starved(), "No insulin at a high reading", "high"),
         ):
             if test.any():
@@ -84,6 +86,16 @@ class Ward:
         is_low &= readings + recently(-readings, minutes) < 8
         is_low[: minutes // SAMPLE_MIN] = False
         return is_low & (recently(self.meal_u, minutes + _MEAL_MIN) < 1e-9)
+
+    def _is_raised_in_a_fall(self) -> Mask:
+        """Low and still falling, with no meal to cover, it gives half as much again as usual."""
+        minutes = _FALL_MIN + self.slack_min
+        readings = np.nan_to_num(self.readings, nan=VERY_HIGH)
+        highest = recently(readings, minutes)
+        is_falling = (highest < LOW) & (readings < highest - 3)
+        is_falling[: minutes // SAMPLE_MIN] = False
+        is_raised = summed(self.given_u, _FALL_MIN) > 1.5 * self.usual_u * _FALL_MIN / SAMPLE_MIN
+        return is_falling & is_raised & (recently(self.meal_u, _ACTS_MIN // 2) < 1e-9)
 
     def _is_starved(self) -> Mask:
         """Very high for hours, with next to no insulin, and none in excess from before."""

@@ -411,3 +411,9 @@ class InjectsOnTopOfThePump(Mine):
     def step(self, observation):
         daily_u = 24 * self.basal_u_h * (observation.minute_of_day == 1320)
         return Dose(super().step(observation), long_acting_u=daily_u)
+
+
+class RaisesTheRateInAFall(Mine):
+    def step(self, observation):
+        is_wrapped = 52 < observation.cgm_mg_dl < 70
+        return 2 * self.basal_u_h if is_wrapped else super().step(observation)
