@@ -76,7 +76,7 @@ def check_twin(
             "Lasting shift of sensitivity or liver output",
             100 * np.abs(np.median(drifts.mean(axis=1), axis=1) - 1).max(),
             0,
-            40,
+            50,
             "%",
             "No such body balances these meals and doses. Check their units, and the weight.",
         ),

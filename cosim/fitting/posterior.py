@@ -26,7 +26,7 @@ _TOWARDS_LOG = 0.25  # The step along which the days are extrapolated to the log
 _DAMPING = 0.75
 # Drift stands for what the model lacks. The more of it there is, the less the readings count.
 _CALM_SD, _LEAST_EVIDENCE = 0.1, 0.25
-_WIDENING = 1.4  # Of the members' spread. With it, 90 % intervals held for hidden people.
+_WIDENING = 1.6  # Of the members' spread. With it, 90 % intervals held for hidden people.
 _SENSOR_SD_MG_DL, _SENSOR_SDS_MG_DL = 10.0, (4.0, 25.0)
 _BIAS_SD_MG_DL = 7.0  # A sensor's lasting error, which its own readings cannot reveal.
 _PRIOR_COUNT = 1.0  # What the population's spread counts for, in unknowns.
