@@ -38,7 +38,7 @@ class Fit:
     log: Logbook
     cohort: Cohort  # The best fit, and then draws from the posterior.
     days: Floats  # (column of a replay, minute, member): what each member met.
-    glucose_mg_dl: Floats  # (minute, member): at the sensor's site, and on the sensor's scale.
+    glucose_mg_dl: Floats  # (minute, member): at the sensor's site.
     check: Check
     parameters: pd.DataFrame  # By name: best, low, high, population, spread_left, determined.
     eaten_g: Floats  # The best estimate of each of the history's meals.
@@ -94,18 +94,18 @@ def fit_record(
     bodies, values = draw_members(best, members, rng)
     progress(ROUNDS, ROUNDS + 1)
 
-    parameters, days = space.values(bodies), unknowns.days(values)
-    glucose_mg_dl = simulator.run(parameters, days, TICK_MIN)[:-1]
+    parameters, met = space.values(bodies), unknowns.days(values)
+    glucose_mg_dl = simulator.run(parameters, met, TICK_MIN)[:-1]
     cohort, sources = as_cohort(model, parameters, history, log, weight_kg, rng)
-    cohort = replace(cohort, traits=learn_habits(log, cohort, days[replay.TREATMENT], rng))
-    check = check_twin(model, history, log, parameters, days, glucose_mg_dl)
+    cohort = replace(cohort, traits=learn_habits(log, cohort, met[replay.TREATMENT], rng))
+    check = check_twin(model, history, log, parameters, met, glucose_mg_dl)
     progress(ROUNDS + 1, ROUNDS + 1)
     return Fit(
         model=model,
         history=history,
         log=log,
         cohort=cohort,
-        days=days,
+        days=met,
         glucose_mg_dl=glucose_mg_dl,
         check=check,
         parameters=_parameter_table(best, bodies),

@@ -118,7 +118,7 @@ class Estimate:
         if with_body:
             precision, gain = self.body_gain()
             step = _DAMPING * np.linalg.solve(precision, gain @ unexplained - self.body)
-            step *= min(1.0, _BODY_STRIDE / max(np.linalg.norm(step), 1e-9))
+            step *= min(1.0, _BODY_STRIDE / max(float(np.linalg.norm(step)), 1e-9))
             self.body, unexplained = self.body + step, unexplained - self._body_slopes @ step
         values, pins, pull = self.explaining(unexplained), *np.zeros((2, len(unknowns)))
         for _ in range(_INNER_ROUNDS):

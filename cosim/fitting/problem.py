@@ -44,7 +44,7 @@ KINDS = np.rec.fromrecords(
         Kind(18.0, 1.0, 30.0, -60.0, 60.0, TICK_MIN, 15.0),
         Kind(0.3, 0.02, 0.4, -0.6, 1.5, 0.05, 0.4),
     ],
-    names=Kind._fields,
+    dtype=[(name, "f8") for name in Kind._fields],
 )
 _KNOTS = {LIVER: ("liverOutput", 12), SENSITIVITY: ("sensitivity", 12)}  # Port, and ticks apart.
 _FOOD_TICKS, _LOW_FOOD_TICKS = 6, 3

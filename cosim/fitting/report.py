@@ -14,7 +14,6 @@ from cosim.fitting.logbook import DAY_TICKS, HOUR_TICKS
 from cosim.reports import page
 from cosim.reports.citations import papers_of
 from cosim.reports.glucose_charts import (
-    amount_text,
     dose_chart,
     dose_colors,
     draw_stems,
@@ -38,7 +37,7 @@ _DRIFTS = {
     "Insulin sensitivity": (replay.SENSITIVITY, series_color(2)),
     "Liver output": (replay.LIVER_OUTPUT, series_color(4)),
 }
-_SMALLEST_SHOWN_G = 5
+_SMALLEST_SHOWN_G, _FLOOR = 5, -1.8
 _FACTOR_TICKS = {0.0: "0", 1.0: "×1", 2.0: "×2"}
 
 
@@ -154,9 +153,9 @@ def _inferred(fit: Fit, unit: Unit) -> Markup:
             for name, (c, _) in _DRIFTS.items()
         ),
         row("Grams in a new treatment", habits["treatment_g"]),
-        row("Chance an hour that a low is noticed", habits["low_checks_per_hour"], 2),
+        row("Looks an hour while low", habits["low_checks_per_hour"], 2),
         row(f"A high begins at, {unit.name}", habits["high_mg_dl"] / unit.mg_dl, unit.decimals),
-        row("Chance an hour that a high is corrected", habits["high_checks_per_hour"], 2),
+        row("Corrections an hour while high", habits["high_checks_per_hour"], 2),
     ]
     hours = (fit.history.start_minute_of_day + fit.minutes) // 60 % 24
     middles = 60 * np.unique(hours) + 30
@@ -207,7 +206,7 @@ def _days(fit: Fit, unit: Unit) -> Markup:
     return page.section(
         "Day by day",
         "Under each day are the logged meals and doses, and then what the best fit infers. The "
-        "band holds 90% of the members.",
+        "band holds 90% of the members, who also differ in their sensor's bias.",
         page.legend({"Readings": INK, "Best fit": _FITTED}),
         page.legend(dose_colors([name for name, values in amounts.items() if values.any()])),
         page.legend({name: color for name, (_, color) in (_FOODS | _DRIFTS).items()}),
@@ -216,7 +215,10 @@ def _days(fit: Fit, unit: Unit) -> Markup:
 
 
 def _inferred_chart(x: Axis, minutes: Floats, days: Floats) -> Chart:
-    chart = Chart(x, Axis(0, 2.6, _FACTOR_TICKS), "Inferred food and drift", size=(520, 120))
+    """Draw the drifts, and under them the food."""
+    x, y = Axis(x.low, x.high, dict.fromkeys(x.ticks, "")), Axis(_FLOOR, 2.5, _FACTOR_TICKS)
+    chart = Chart(x, y, "Inferred drift and food", size=(520, 110), margins=(4, 16, 4, 40))
+    chart.text(x.low, _FLOOR + 0.5, "g", INK, "end", (-7, 0))
     for column, color in _DRIFTS.values():
         chart.line(minutes[::3], days[column, ::3], color, 1.2)
     for column, color in _FOODS.values():
@@ -227,10 +229,10 @@ def _inferred_chart(x: Axis, minutes: Floats, days: Floats) -> Chart:
             minutes[[m.start for m in meals]],
             np.array([days[column, m].sum() for m in meals]),
         )
-        tops = np.minimum(sizes_g / 40, 2.0)
-        draw_stems(chart, at, 0, tops, color)
+        tops = _FLOOR + np.minimum(sizes_g / 50, 1.0)
+        draw_stems(chart, at, _FLOOR, tops, color)
         for meal in well_spaced(chart, at, sizes_g):
-            chart.text(at[meal], tops[meal] + 0.3, amount_text(sizes_g[meal]), color)
+            chart.text(at[meal], tops[meal] + 0.35, f"{sizes_g[meal]:.0f}", color)
     return chart
 
 

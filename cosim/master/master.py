@@ -355,10 +355,12 @@ def _open_person(
     from cosim.scenarios.person import Person
 
     kind: Callable[..., Person] = Person
+    if len({scenario.replay for scenario in scenarios}) > 1:
+        raise InputError("A replay cannot run beside other scenarios. Give it a run of its own.")
     if replay := scenarios[0].replay:
         from cosim.scenarios.replay import Replay
 
-        kind = partial(Replay, replay, cohort.names)
+        kind = partial(Replay, replay, cohort.names, world.days)
     return kind(
         habits_of(cohort),
         [scenario.habits for scenario in scenarios],

@@ -91,9 +91,16 @@ def read_days(path: Path, names: Sequence[str]) -> tuple[Floats, Integers]:
 
 
 class Replay(Person):
-    def __init__(self, path: Path, names: Sequence[str], *person: Any, **settings: Any) -> None:
+    def __init__(
+        self, path: Path, names: Sequence[str], days: float, *person: Any, **settings: Any
+    ) -> None:
         super().__init__(*person, **settings)
         self._days, self._members = read_days(path, names)
+        if round(days * DAY_MIN) > (minutes := self._days.shape[1] * TICK_MIN):
+            raise InputError(
+                f"{path} holds {math.floor(100 * minutes / DAY_MIN) / 100:g} days, so a run of "
+                f"{days:g} cannot replay it. Lower 'days'."
+            )
         self._days.flags.writeable = False  # So that no snapshot copies it.
         self._states_then = self._states.copy()
         self._trends = np.zeros((len(names), 2, 4))
@@ -251,7 +258,8 @@ def _act(
     if len(sample):
         close_sample(rows, settings[INTERVAL_MIN], levels, sample)
     kept, last = math.exp(-TICK_MIN / ON_BOARD_MIN), days.shape[1] - 1
-    for slot in np.flatnonzero(active):
+    for index in np.flatnonzero(active):
+        slot = int(index)
         person, state, then = people[slot], states[slot], states_then[slot]
         own, trend, mark, now = days[members[slot]], trends[slot], marks[slot], minute[slot]
         if len(sample):

@@ -142,10 +142,7 @@ def load_study(study: Study | Path | str | None = None, **overrides: Any) -> Stu
     """Return a study, a built-in one or that of a file, with the `overrides` that are not None."""
     if isinstance(study, str) and (keys := BUILT_IN.get(study.strip().lower())):
         built_in = validate(Study, keys, study)
-        study, usual_care = load_study(built_in, **overrides), built_in.controllers[0]
-        if any(usual_care.use in (each.use, each.label) for each in study.controllers):
-            return study
-        return study.model_copy(update={"controllers": (usual_care, *study.controllers)})
+        return _with_baseline(load_study(built_in, **overrides), built_in.controllers[0])
     if isinstance(study, str | Path):
         study = _read_study(Path(study).expanduser())
     given = {key: getattr(study, key) for key in study.model_fields_set} if study else {}
@@ -156,7 +153,17 @@ def load_study(study: Study | Path | str | None = None, **overrides: Any) -> Stu
         given.pop("controllers", None)
     if "cohort" in overrides and "models" in given:
         given["models"] = [each.model_copy(update={"cohort": None}) for each in given["models"]]
-    return validate(Study, _merged(given, overrides, _MERGED), "The options")
+    changed = validate(Study, _merged(given, overrides, _MERGED), "The options")
+    # A twin's study asks "what if", so the recorded therapy stays to compare with.
+    if study and "scenario" not in overrides and getattr(study.scenario, "replay", None):
+        return _with_baseline(changed, study.controllers[0])
+    return changed
+
+
+def _with_baseline(study: Study, baseline: ArmChoice) -> Study:
+    if any(baseline.use == each.use or baseline.label == each.label for each in study.controllers):
+        return study
+    return study.model_copy(update={"controllers": (baseline, *study.controllers)})
 
 
 def _read_study(path: Path) -> Study:

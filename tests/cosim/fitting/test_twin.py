@@ -25,11 +25,13 @@ def twin(request, tmp_path_factory):
     log["time"] = pd.date_range("2024-03-04", periods=len(log), freq="5min")
     log.to_csv(folder / "record.csv", index=False)
     fit = glucofmu.fit(folder / "record.csv", members=7, out=folder / "me.csv")
-    return request.param, lived, fit, glucofmu.run(folder / "me.what-if.toml", workers=1)
+    return request.param, lived, fit, folder / "me.what-if.toml"
 
 
 def test_every_member_replays_the_record_with_each_dose_given_once(twin):
-    _, lived, fit, what_if = twin
+    _, lived, fit, study = twin
+    what_if = glucofmu.run(study, controllers=["pid"], workers=1)
+    assert what_if.outcomes["controller"].unique().tolist() == ["recorded", "pid"]
     own = what_if.traces.query("controller == 'recorded'")
     for _, member in own.groupby("patient"):
         assert_allclose(member["cgm_mg_dl"][1:], lived["cgm_mg_dl"][1:], atol=1)
@@ -50,7 +52,8 @@ def test_unlogged_food_is_found_when_it_was_eaten(twin):
 
 
 def test_insulin_lowers_every_member_also_where_doses_followed_highs(twin):
-    worn, _, fit, what_if = twin
+    worn, _, fit, study = twin
+    what_if = glucofmu.run(study, workers=1)
     assert fit.log.is_loop == (worn == "hybrid")
     means = what_if.outcomes.pivot(index="patient", columns="controller", values="mean_mg_dl")
     assert (means["recorded, basal +20%"] < means["recorded"]).all()

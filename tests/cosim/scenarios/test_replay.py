@@ -70,9 +70,11 @@ def test_the_kept_sample_has_its_meal_its_sensor_error_and_its_gap():
     assert np.flatnonzero(lived["cgm_mg_dl"].isna()).tolist() == [20, 21, 22, 23]
 
 
-def test_other_patients_and_other_files_are_refused(tmp_path):
+def test_other_patients_days_and_files_are_refused(tmp_path):
     with pytest.raises(glucofmu.InputError, match="no days for the patient 'adult#002'"):
         run(KEPT, cohort="adult#002")
+    with pytest.raises(glucofmu.InputError, match=r"holds 0\.5 days"):
+        run({"replay": KEPT.with_name("replay-v1.parquet"), "days": 2})
     with pytest.raises(glucofmu.InputError, match="cannot be read"):
         run({"replay": tmp_path / "none.parquet"})
     with pytest.raises(glucofmu.InputError, match="holds no recorded days"):
