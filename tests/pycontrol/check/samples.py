@@ -414,6 +414,11 @@ class InjectsOnTopOfThePump(Mine):
 
 
 class RaisesTheRateInAFall(Mine):
+    last = 0.0
+
     def step(self, observation):
-        is_wrapped = 52 < observation.cgm_mg_dl < 70
+        is_wrapped, self.last = (
+            observation.cgm_mg_dl < min(80, self.last - 3),
+            observation.cgm_mg_dl,
+        )
         return 2 * self.basal_u_h if is_wrapped else super().step(observation)

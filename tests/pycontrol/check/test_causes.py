@@ -120,7 +120,7 @@ def test_a_program_is_probed_like_any_controller(check_only, tmp_path):
         ("ForgetsAtMidnight", "on-board", "Forgets insulin on board at some times of day"),
         ("CatchesUpAfterASuspension", "aftermath", "Extra insulin during or after a long low"),
         ("NeverLeavesExerciseMode", "aftermath", "after announced exercise"),
-        ("RaisesTheRateInAFall", "time-of-day", "More than the basal rate in a fall"),
+        ("RaisesTheRateInAFall", "reading-range", "More than the basal rate in a fall"),
         ("DoublesMealsAfterAMonth", "long-run", "on day 31"),
         ("SleepsThroughLows", "time-of-day", "Insulin at a low reading at some times of day"),
         ("TimesByTheClock", "clock-change", "after a clock change"),
