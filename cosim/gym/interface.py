@@ -35,6 +35,7 @@ from cosim.gym.injections import (
 )
 from cosim.master import readings
 from cosim.master.driven import CARBS_G
+from cosim.master.headroom import Headroom, HeadroomFactor
 from cosim.master.safety import Safety, SafetyLimits
 from cosim.master.signals import Dose, Observation
 from cosim.snapshots import Stateful
@@ -91,6 +92,7 @@ class InterfaceSettings(Settings):
     normalize: bool = False
     guard: bool = False  # A stuck reading counts as missed, and earns no extra insulin.
     safety: SafetyChoice = None  # The limits of the controller `safe:`.
+    headroom: HeadroomFactor | None = None  # The limit of `hybrid`, with this many times its room.
     # With a relative bolus. It is called with the profile and the step.
     long_acting: Callable[[Profile, int], LongActing] | None = None
     bolus_range: BolusRange | None = None  # The largest bolus, as a share of the long-acting dose.
@@ -126,7 +128,15 @@ class InterfaceSettings(Settings):
                 return value.model_dump(mode="json")
             return described(value) if callable(value) else value
 
-        keys = ("observations", "actions", "normalize", "guard", "safety", "bolus_range")
+        keys = (
+            "observations",
+            "actions",
+            "normalize",
+            "guard",
+            "safety",
+            "headroom",
+            "bolus_range",
+        )
         note = {key: plain(getattr(self, key)) for key in keys if getattr(self, key)}
         return note | {"long_acting": True} if self.long_acting else note
 
@@ -139,13 +149,23 @@ class InterfaceSettings(Settings):
         return next((term for term in self.observations if isinstance(term, Averages)), None)
 
     @property
+    def hears_meals(self) -> bool:
+        """Only then may the guards, or an agent without announcements would gain from them."""
+        if not isinstance(self.actions, Rate) or self.actions.meal_bolus:
+            return True
+        return any(
+            term.carbs_min if isinstance(term, Averages) else callable(term) or "carbs" in term
+            for term in self.observations
+        )
+
+    @property
     def action_names(self) -> tuple[str, ...]:
         return ("rate",) if isinstance(self.actions, Rate) else self.actions
 
     @property
     def has_plain_actions(self) -> bool:
         """Each action is a dose or an input, as it stands."""
-        changed = self.normalize or self.guard or self.safety or self.view
+        changed = self.normalize or self.guard or self.safety or self.headroom or self.view
         return not (changed or isinstance(self.actions, Rate) or CARBS_G in self.actions)
 
 
@@ -160,7 +180,12 @@ class _Guards(Stateful):
             readings.sensor_history(profile, has_pump=has_pump) if settings.guard else None
         )
         self.limits = settings.safety and SafetyLimits(settings.safety, profile, step_min, has_pump)
-        view = settings.view
+        if settings.headroom and not has_pump:
+            raise InputError("'headroom' limits a pump. Leave it out, or use 'safety' for pens.")
+        self.headroom = (
+            Headroom(profile, step_min, settings.headroom) if settings.headroom else None
+        )
+        self._hears_meals, view = settings.hears_meals, settings.view
         self.injections = (
             Injections(view, profile, step_min, settings.long_acting, settings.bolus_range)
             if view
@@ -168,10 +193,14 @@ class _Guards(Stateful):
         )
 
     def advance(self, seen: Observation) -> None:
+        if not self._hears_meals:
+            seen = seen._replace(announced_carbs_g=np.zeros_like(seen.announced_carbs_g))
         if self.history is not None:
             self.any_stuck = readings.notice_stuck(self.history, float(self._step_min), *seen[:4])
         if self.limits:
             self.limits.see(seen)
+        if self.headroom:
+            self.headroom.see(seen)
         if self.injections:
             self.injections.advance(self.screened(seen), seen)
 
@@ -192,6 +221,8 @@ class _Guards(Stateful):
             readings.take_over(self.history, rows, fresh.history)
         if self.limits and fresh.limits:
             self.limits.take_over(rows, fresh.limits)
+        if self.headroom and fresh.headroom:
+            self.headroom.take_over(rows, fresh.headroom)
         if self.injections and fresh.injections:
             self.injections.take_over(rows, fresh.injections)
 
@@ -209,7 +240,9 @@ class Interface(Stateful):
     ) -> None:
         self._settings, self._profile, self._step_min = settings, profile, step_min
         self._limits, self._has_pump = limits, has_pump
-        self.has_guards = bool(settings.guard or settings.safety or settings.view)
+        self.has_guards = bool(
+            settings.guard or settings.safety or settings.headroom or settings.view
+        )
         self.guards = _Guards(settings, profile, step_min, has_pump)
         self._announced_g = np.zeros(len(profile))
         self._rate = settings.actions if isinstance(settings.actions, Rate) else None
@@ -294,6 +327,8 @@ class Interface(Stateful):
             dose = self._rate_dose(self._rate, actions[:, 0])
         else:
             dose = self._named_dose(actions)
+        if guards.headroom:
+            dose = guards.headroom.limit(dose)
         return guards.limits.limit(dose) if guards.limits else dose
 
     def modes(self) -> NDArray[Any]:

@@ -4,10 +4,11 @@ A correction factor is often wrong by a factor of two, so both limits take a uni
 from the carb ratio. Their constants come from a search on training seeds, and were rounded.
 """
 
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from numba.extending import register_jitable
+from pydantic import Field
 
 from cosim.arrays import Floats, PerPatient
 from cosim.cohorts.cohort import Profile
@@ -51,6 +52,8 @@ _FRESH_MIN, _GAP_MIN = 10.0, 30.0  # An older reading leaves no room, and then g
 _READING, _SLOPE, _AGE_MIN, _DOUBT_MIN, _MEAL_U, _ROOM_U, _EXCESS_U = range(7)
 _NET, _GIVEN, _MEALS, _ROWS = range(7, 14, 2)
 
+HeadroomFactor = Annotated[float, Field(ge=0.1, le=100)]
+
 
 class Headroom(Stateful):
     """What would bring the forecast down to a low, less the insulin on board.
@@ -58,8 +61,8 @@ class Headroom(Stateful):
     Each step, call `see` and then `limit`, which only ever takes rapid insulin away.
     """
 
-    def __init__(self, profile: Profile, step_min: int) -> None:
-        self._profile, self._step_min = profile, float(step_min)
+    def __init__(self, profile: Profile, step_min: int, factor: float = 1.0) -> None:
+        self._profile, self._step_min, self._factor = profile, float(step_min), factor
         self._shares = tuple(Absorption.over(step_min, DEFAULT_PEAK_MIN))
         # A gram raises glucose in inverse proportion to the body's surface.
         size = (profile.weight_kg / USUAL_WEIGHT_KG) ** (2 / 3)
@@ -88,6 +91,7 @@ class Headroom(Stateful):
             self._mg_dl_g * profile.carb_ratio_g_u,
             profile.correction_mg_dl_u,
             profile.daily_dose_u,
+            self._factor,
         )
 
     def limit(self, asked: Dose) -> Dose:
@@ -146,6 +150,7 @@ def _find_room(
     by_carb_ratio_mg_dl_u: PerPatient,
     correction_mg_dl_u: PerPatient,
     daily_dose_u: PerPatient,
+    factor: float,
 ) -> None:
     for i in range(len(basal_u_h)):
         slope, age_min = memory[_SLOPE, i], memory[_AGE_MIN, i]
@@ -158,7 +163,7 @@ def _find_room(
         given_u = memory[_GIVEN, i] + memory[_GIVEN + 1, i]
         on_board_u = max(net_u, given_u - _CREDIT_H * basal_u_h[i])
         on_board_u += _MEAL_SHARE * (memory[_MEALS, i] + memory[_MEALS + 1, i])
-        room_u = spare_mg_dl / mg_dl_u - on_board_u
+        room_u = factor * spare_mg_dl / mg_dl_u - on_board_u
         is_trusted = (memory[_DOUBT_MIN, i] <= 0) & (age_min <= _FRESH_MIN)
         memory[_ROOM_U, i] = max(room_u, 0.0) * is_trusted
         # Only what the loop itself has added is taken back.

@@ -26,7 +26,7 @@ from pycontrol.plugins.driver import Driver
 from pycontrol.protocol import needs_of
 
 MOST_VALUES = 200_000_000  # Observed in one episode of every patient, which is held in memory.
-_CHANGE_DOSES = ("normalize", "guard", "safety", "long_acting", "draw", "twins")
+_CHANGE_DOSES = ("normalize", "guard", "safety", "headroom", "long_acting", "draw", "twins")
 
 
 def write_dataset(

@@ -12,6 +12,7 @@ from cosim.gym.draws import Listed
 from cosim.gym.features import FEATURES, ObservationFunction, probe, split_history
 from cosim.gym.interface import InterfaceSettings, SafetyChoice
 from cosim.gym.rewards import PumpReward, Weight
+from cosim.master.headroom import HeadroomFactor
 from pycontrol.learning.recipe import Recipe
 
 Width = Annotated[int, Field(ge=1, le=2048)]
@@ -73,6 +74,7 @@ class PpoRecipe(Recipe):
     observe: str | None = Field(default=None, exclude_if=is_unset)
     actions: Rate = Rate()
     safety: SafetyChoice = Field(default=None, exclude_if=is_unset)
+    headroom: HeadroomFactor | None = Field(default=None, exclude_if=is_unset)
     reward: PumpReward = PumpReward()
     network: Network = Network()
     critic: Network = Network(hidden=(32, 32))
@@ -100,6 +102,7 @@ class PpoRecipe(Recipe):
             normalize=True,
             guard=averages.kind == "averages",
             safety=self.safety,
+            headroom=self.headroom,
         )
         names = [*averages.names]
         for name, steps in map(split_history, self.more_observations):
