@@ -128,15 +128,7 @@ class InterfaceSettings(Settings):
                 return value.model_dump(mode="json")
             return described(value) if callable(value) else value
 
-        keys = (
-            "observations",
-            "actions",
-            "normalize",
-            "guard",
-            "safety",
-            "headroom",
-            "bolus_range",
-        )
+        keys = [key for key in InterfaceSettings.model_fields if key != "long_acting"]
         note = {key: plain(getattr(self, key)) for key in keys if getattr(self, key)}
         return note | {"long_acting": True} if self.long_acting else note
 

@@ -24,6 +24,7 @@ from pycontrol.protocol import Needs, Observation, Profile
 
 HOLD_MIN = 20.0  # How long a missed reading is bridged by the last one.
 BLIND_STOP_MIN = 10.0  # How long a suspension outlasts the readings.
+HELD_UP_TO_MG_DL = 210.0  # Insulin does more above this, so no higher rate is safe to hold.
 LOOKAHEAD_MIN = 30.0  # How far ahead a low is foreseen.
 INTEGRAL_LIMIT = 0.5  # The most that the integral adds to or takes from basal, as a share of it.
 # A severe low shows that the gain is too high for this patient. It takes this share off the
@@ -51,9 +52,9 @@ class Pid:
 
     target_mg_dl: GlucoseMgDl = 120.0
     gain: Factor = 0.42
-    derivative_min: Factor = 180.0
+    derivative_min: Factor = 220.0
     integral_min: Minutes = 450.0
-    feedback: Factor = 0.42  # U/h taken off for each unit on board above basal.
+    feedback: Factor = 0.45  # U/h taken off for each unit on board above basal.
     smoothing_min: Minutes = 8.0  # Time constant of the filter on the slope.
     suspend_mg_dl: GlucoseMgDl = 80.0
     max_basal_multiple: Factor = 5.0
@@ -157,7 +158,8 @@ def _rate_u_h(
         memory[HELD_BACK, i] = held_back
         wanted -= held_back * max(wanted - basal, 0.0)
         mg_dl_u = held_mg_dl_u(weight_kg[i], carb_ratio_g_u[i], daily_dose_u[i])
-        highest = min(basal + safe_to_hold_u_h(glucose, mg_dl_u, on_board_u), most * basal)
+        held_u_h = safe_to_hold_u_h(min(glucose, HELD_UP_TO_MG_DL), mg_dl_u, on_board_u)
+        highest = min(basal + held_u_h, most * basal)
         rate = max(min(wanted, highest), 0.0)
         if age_min == 0 and (rate == wanted or (wanted > rate) != (glucose > target)):
             # Anti-windup: stop while the limit is what holds the rate, and stay near basal.
