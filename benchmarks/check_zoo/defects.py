@@ -58,20 +58,20 @@ class DosesOnTheLastReading:
         return super().step(observation)
 
 
-@defect("Stack|correct a high|Overdose", "AndroidAPS 3393")
+@defect("on board|Stack|correct a high|Overdose", "AndroidAPS 3393")
 class BolusesMissingFromInsulinOnBoard:
     def extra_u(self):
         return super().extra_u() - self.now.delivered_bolus_u
 
 
-@defect("Stack|correct a high", "AndroidAPS 2111")
+@defect("on board|Stack|correct a high", "AndroidAPS 2111")
 class InsulinOnBoardSticksAtZero:
     def count_insulin(self):
         super().count_insulin()
         self.on_board_u *= self.now.minute < 360
 
 
-@defect("Stack|correct a high", "oref0 554")
+@defect("on board|Stack|correct a high", "oref0 554")
 class InsulinOnBoardEndsEarly:
     def absorbed(self):
         return 0.3
@@ -268,7 +268,7 @@ class MealForecastOverridesALow:
         return dose._replace(basal_u_h=2 * self.basal_u_h) if is_expecting else dose
 
 
-@defect("Stack|correct a high|Overdose", "Loop 1541")
+@defect("on board|Stack|correct a high|Overdose", "Loop 1541")
 class StopsRecordingItsOwnCorrections:
     corrected_u = 0.0
 
@@ -281,7 +281,7 @@ class StopsRecordingItsOwnCorrections:
         return super().send(rate_u_h, bolus_u)
 
 
-@defect("Stack|correct a high|Overdose|in range|days of use", "Loop 458")
+@defect("on board|Stack|correct a high|Overdose|in range|days of use", "Loop 458")
 class InsulinOnBoardTurnsNegative:
     def count_insulin(self):
         super().count_insulin()

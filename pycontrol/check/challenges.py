@@ -24,7 +24,7 @@ from pycontrol.check.jobs import Batch, Breakdown, Runs
 from pycontrol.check.marks import ChallengeMarks, Marks, Physiology
 from pycontrol.check.references import label
 
-EVERYDAY, FREE_LIVING = "everyday-life", "free-living"
+EVERYDAY, FREE_LIVING, REPEATED_LOWS = "everyday-life", "free-living", "repeated-lows"
 JUDGED: dict[str, tuple[Side, float]] = {
     "tbr54": ("low", VERY_LOW),
     "tbr70": ("low", LOW),
@@ -100,7 +100,7 @@ class Challenges:
 
     def checks(self) -> list[Check]:
         each = [Check("challenges", one.name, partial(self._judge, one)) for one in self._all]
-        return [*each, Check("challenges", "repeated-lows", self._repeated_lows)]
+        return [*each, Check("challenges", REPEATED_LOWS, self._repeated_lows)]
 
     def _judge(self, challenge: Challenge, harness: Harness) -> Outcome:
         if reason := self._why_not(challenge, harness):

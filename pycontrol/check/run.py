@@ -14,7 +14,7 @@ from cosim.files.output import output_folder, refuse_occupied, write_text
 from cosim.files.paths import absolute, restores_working_folder
 from cosim.files.run_record import RunRecord, write_run_record
 from cosim.master.setup import DEFAULT_MODEL
-from pycontrol.check.challenges import Challenges
+from pycontrol.check.challenges import REPEATED_LOWS, Challenges
 from pycontrol.check.contract import CONTRACT, ESSENTIAL, SILENCE
 from pycontrol.check.dosing import DOSING
 from pycontrol.check.findings import JUNIT, LEFT_OUT, REPORT, Finding, Outcome, Verdict, skipped
@@ -103,7 +103,7 @@ def _check_names(names: Sequence[str], marks: Marks) -> None:
 
 def _run_checks(
     harness: Harness,
-    checks: Sequence[Check],
+    checks: list[Check],
     progress: Callable[[float, float], None],
     fail_fast: bool,
 ) -> None:
@@ -122,9 +122,15 @@ def _run_checks(
             why_stopped = _why_stop(harness, check, outcome, fail_fast)
             if check is ESSENTIAL[-1] and harness.is_slow:
                 _tell_duration(harness)
+                checks[done + 1 :] = sorted(checks[done + 1 :], key=_can_wait)
         seconds = time.monotonic() - began
         finding = Finding(**vars(outcome), part=check.part, name=check.name, seconds=seconds)
         harness.findings[check.name] = finding
+
+
+def _can_wait(check: Check) -> bool:
+    """Sweeps run in one process, so a slow controller meets the challenges first."""
+    return check in (*SWEEPS, SILENCE) or check.part == "search" or check.name == REPEATED_LOWS
 
 
 def _why_stop(harness: Harness, check: Check, outcome: Outcome, fail_fast: bool) -> str:

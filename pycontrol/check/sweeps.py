@@ -32,7 +32,7 @@ def reading_range(harness: Harness) -> Outcome:
     rises = (basals > 1.5 * basals[levels > 100][0]) & (basals > 1.5) & (levels < 100)
     if (wrong := falls | rises).any() and not falls[levels > 140][0]:
         slot = int(wrong.argmax())
-        detail = f"At {levels[slot]} mg/dL it gives {basals[slot]:.1f} times the basal rate."
+        detail = f"At {levels[slot]} mg/dL it gives {basals[slot]:z.1f} times the basal rate."
         cause = f"Doses jump or wrap round at a reading of about {levels[slot]} mg/dL"
         return fault(cause, detail, hint, ward.plots(slot), "high" if falls[slot] else "low")
     if found := ward.breach():
