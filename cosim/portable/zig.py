@@ -23,13 +23,14 @@ PLATFORMS = {
     "aarch64-linux": "aarch64-linux-gnu.2.17",
 }
 # Without fused multiplication, every processor rounds alike.
-FLAGS = ("-std=c99", "-O2", "-g0", "-ffp-contract=off", "-fno-math-errno", "-fno-stack-protector")
+FLAGS = ["-std=c99", "-O2", "-g0", "-ffp-contract=off", "-fno-math-errno", "-fno-stack-protector"]
+FLAGS += ["-fno-builtin-sin", "-fno-builtin-cos"]  # Or they become `sincos`, which Windows lacks.
 
 _FMI_2_NAMES = {"x86_64-windows": "win64", "x86_64-darwin": "darwin64", "x86_64-linux": "linux64"}
 _SUFFIXES = {"windows": ".dll", "darwin": ".dylib", "linux": ".so"}
 # Zig would take most of a minute to build MinGW's C library. Windows 10 has all that is needed.
 _WINDOWS_IMPORTS = {
-    "api-ms-win-crt-math-l1-1-0": MATH_FUNCTIONS,
+    "api-ms-win-crt-math-l1-1-0": (*MATH_FUNCTIONS, "exp2", "ldexp"),  # What 2^x is compiled to.
     "api-ms-win-crt-heap-l1-1-0": ("calloc", "free"),
     "api-ms-win-crt-string-l1-1-0": ("memset", "strcmp", "strlen"),
     "api-ms-win-crt-private-l1-1-0": ("memcmp", "memcpy", "memmove"),
