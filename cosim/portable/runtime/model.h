@@ -53,7 +53,8 @@ typedef struct {
     double anchors[N_GUESSES + 1]; /* The loops' solutions after the last step. */
     double crossings[N_MARGINS + 1], pauses[N_MARGINS + 1]; /* When each last crossed, and its rest. */
     double stop_time, tolerance, step;
-    int64_t mode, knows, has_new_inputs, failed_start_loop;
+    double break_even; /* The length from which an implicit step pays, or 0 for explicit steps. */
+    int64_t mode, knows, has_new_inputs, failed_start_loop, short_steps;
     int64_t is_given[N_INPUTS + 1];
 } Model;
 
