@@ -2,6 +2,7 @@
 
 import json
 import re
+from binascii import unhexlify
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from xml.etree import ElementTree
 from cosim.equations.document import Algorithm, EquationsFile, Event, Loop, Variable
 from cosim.equations.expression import derivative, previous
 from cosim.equations.refusal import FMU_COST, RefusalError
-from cosim.equations.syntax import label_of, read
+from cosim.equations.syntax import label_of, message_of, read
 from cosim.equations.system import build_system, computed_input_starts
 from cosim.equations.values import parts_of
 from cosim.errors import InputError
@@ -23,6 +24,7 @@ _ENUMERATION = re.compile(
     r"enumeration\(([^)]*)\)(?:\[.*?\])? (\S+?)(?=[ (;])(?:.* = ([\w.]+)\.\w+)?"
 )
 _WHEN = re.compile(r"equation index: (\d+)\ntype: WHEN\n\nwhen \{(.*)\} then")
+_GARBLED = re.compile(rb"\\uffffff([0-9a-f]{2})")  # How omc writes each byte beyond ASCII.
 _SECTIONS = {"start": "initial", "initial": "initial", "parameter": "parameters"}
 _SKIPPED = ("initial-lambda0", "jacobian", "nominal", "min", "max")
 
@@ -30,7 +32,8 @@ _SKIPPED = ("initial-lambda0", "jacobian", "nominal", "min", "max")
 def extract(folder: Path, class_name: str, *, may_jump_in_no_event: bool = False) -> EquationsFile:
     """Read `flat.mo` and what `translateModel` left in `folder`."""
     root = ElementTree.parse(folder / f"{class_name}_init.xml").getroot()
-    info = json.loads((folder / f"{class_name}_info.json").read_bytes(), strict=False)
+    written = (folder / f"{class_name}_info.json").read_bytes()
+    info = json.loads(_GARBLED.sub(lambda byte: unhexlify(byte[1]), written), strict=False)
     flat = (folder / "flat.mo").read_text("utf-8")
     scalars = [s for s in root.iter("ScalarVariable") if not s.attrib["name"].startswith("der(")]
     variables = {s.attrib["name"]: _variable(s) for s in scalars if s.find("String") is None}
@@ -293,7 +296,7 @@ class _Reader:
         asserts = [_ASSERT.fullmatch(statement.strip()) for statement in statements]
         if all(asserts):
             self.found["initial_checks" if at_start else "checks"] |= {
-                found[1]: "…".join(re.findall(_STRING, found[2]))
+                found[1]: message_of(re.findall(_STRING, found[2]))
                 for found in asserts
                 if found and not re.search(r"Variable violating|AssertionLevel.warning", found[0])
             }

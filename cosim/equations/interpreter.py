@@ -27,7 +27,7 @@ from cosim.equations.expression import (
     without_events,
 )
 from cosim.equations.refusal import RefusalError, refuse_call, refusing_misfits
-from cosim.equations.syntax import Syntax, label_of, read
+from cosim.equations.syntax import Syntax, label_of, message_of, read
 from cosim.equations.values import (
     Value,
     array,
@@ -267,7 +267,8 @@ class Interpreter:
             case "sample", [*_, start, interval]:
                 return [around.sample(self._value(start), self._value(interval))]
             case "assert", [condition, message, *level]:
-                text = "…".join(t[1:-1] for t in message.scan_values(lambda t: t.type == "STRING"))
+                strings = message.scan_values(lambda token: token.type == "STRING")
+                text = message_of(string[1:-1] for string in strings)
                 if not text.startswith("Variable violating") and "warning" not in str(level):
                     self._require(self._value(condition), text)
                 return [ZERO]

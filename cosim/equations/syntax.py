@@ -1,5 +1,7 @@
 """Parses the compiler's flattened Modelica: expressions, statements and functions."""
 
+import re
+from collections.abc import Iterable
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
@@ -82,6 +84,11 @@ def read(text: str, kind: Literal["expression", "block", "function"] = "expressi
     except LarkError as error:
         place = max((getattr(error, "pos_in_stream", 0) or 0) - 30, 0)
         raise RefusalError(f"it holds `{' '.join(text[place : place + 80].split())}`") from None
+
+
+def message_of(strings: Iterable[str]) -> str:
+    """Return an assert's message from the insides of its strings. Values in it are left out."""
+    return re.sub(r"""\\(["'?\\])""", r"\1", "…".join(strings))
 
 
 def label_of(reference: Any) -> str:

@@ -11,6 +11,7 @@ from xml.etree import ElementTree
 from cosim.equations.document import EquationsFile, reader_sources
 from cosim.errors import InputError, ToolchainError, suggest
 from cosim.files.output import write_bytes
+from cosim.models.interface import INPUTS, REQUIRED_INPUTS
 from cosim.paths import cache_dir
 from cosim.toolchain.compiler import MSL_VERSION, cache_lock, chosen_compiler, standard_library_dir
 from cosim.toolchain.libraries import needed_files
@@ -29,6 +30,12 @@ from cosim.toolchain.source import (
 _LOCATION = re.compile(r"^\[(.+?):(\d+):(\d+)-\d+:\d+:\w+\] ", re.MULTILINE)
 _MESSAGE_START = re.compile(r"^(?=(?:.+?:\d+:\d+: )?(?:Error|Warning|Notification): )", re.M)
 _MOST_MESSAGES = 10
+_OPTIONAL = "|".join([*(port for port in INPUTS if port not in REQUIRED_INPUTS), "bolusRate"])
+_DRIVEN = re.compile(rf"(\w+)(?:\[[^\]]*\])?\.({_OPTIONAL})\s*[=,)]".encode())
+_OPTIONAL_ADVICE = (
+    "An optional input of GlucoFMU has a default, so it takes no equation or wire of its own. In "
+    "place of `{part}.{port} = x;`, write `{part}({port}=x)` where {part} is declared."
+)
 # Version 4 of the Standard Library renamed these packages. With this, version 3 has both names.
 _UNITS = """within Modelica;
 package Units
@@ -108,6 +115,9 @@ def _explain(source: Source, messages: str) -> str:
         )
     elif re.search(r"(Class|Base class|Function|Import) \S+ not found", messages):
         lines.append("If that class is in a library, give the library's folder with --library.")
+    if re.search("Too many equations|not a valid connector", messages):
+        for part, port in sorted({*_DRIVEN.findall(b"\n".join(loaded_texts(source)))})[:1]:
+            lines.append(_OPTIONAL_ADVICE.format(part=part.decode(), port=port.decode()))
     return "\n".join(lines)
 
 

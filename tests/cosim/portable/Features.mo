@@ -33,5 +33,5 @@ equation
   when u > 5 then
     edges = pre(edges) + 1;
   end when;
-  assert(laps < most, "Over 100% of the laps #1 */");
+  assert(laps < most, "Over 100% of the \"laps\" ≥ #1 */");
 end Features;

@@ -1,5 +1,6 @@
 """What a portable FMU does at each call, against closed forms and the FMI standard."""
 
+import math
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -19,9 +20,11 @@ from cosim.engines.protocol import Patients
 from cosim.errors import UnsupportedModelError
 from cosim.fmu.units import conversion, in_si
 from cosim.models.catalog import load_model
-from cosim.portable.source import c_string
+from cosim.portable import zig
+from cosim.portable.source import MATH_FUNCTIONS, c_string
 from cosim.toolchain.install import install_toolchain
 from tests.cosim.engines.lockstep.small import after
+from tests.cosim.portable.conftest import EVERY_PLATFORM
 
 FEATURES = Path(__file__).with_name("Features.mo")
 both_interfaces = pytest.mark.parametrize("interface", ["CoSimulation", "ModelExchange"])
@@ -125,7 +128,7 @@ def test_an_input_sets_off_an_event_and_moves_a_loops_solution(path, interface):
 @pytest.mark.parametrize(
     ("values", "message"),
     [
-        ({"most": 2, "k": 1}, "of the laps ##1 */"),
+        ({"most": 2, "k": 1}, 'of the "laps" ≥ ##1 */'),
         ({"k": 6}, "k must be from 0 to 5 1/min"),
         ({"square": -20}, "No value of r was found"),
         ({"u": np.nan}, "u must be a finite number"),
@@ -190,6 +193,19 @@ def test_ordinary_modelica_follows_openmodelicas_fmu(interface):
                 after(engine, minutes, carbs)
         for name in (f"x[{i}]" for i in range(1, 14)):
             assert_allclose(ours.read(name), theirs.read(name), atol=2e-4, err_msg=name)
+
+
+def test_every_function_links_on_windows_and_has_its_value(tmp_path, monkeypatch):
+    windows = {key: target for key, target in EVERY_PLATFORM.items() if "windows" in key}
+    monkeypatch.setattr(zig, "PLATFORMS", zig.PLATFORMS | windows)
+    calls = [f"{function}(u)" for function in MATH_FUNCTIONS[3:]]
+    calls += ["atan2(u, 2)", "2^u", "10^u", "8^u", "u^0.5", "u^(1/3)", "2^floor(u)"]
+    (file := tmp_path / "All.mo").write_text(
+        f"model All input Real u(start=0.3); output Real y = {' + '.join(calls)}; end All;"
+    )
+    expected = eval("+".join(calls).replace("^", "**"), vars(math) | {"u": 0.3})
+    path = str(glucofmu.build(file, portable=True))
+    assert last(path, "CoSimulation", "y")["y"] == pytest.approx(expected, rel=1e-14)
 
 
 def test_a_model_that_lockstep_refuses_is_refused_with_the_way_out(tmp_path):

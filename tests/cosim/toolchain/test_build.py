@@ -128,6 +128,11 @@ def test_a_file_edited_after_loading_is_not_built_under_its_old_digest(decay, fr
         ("-k*x", "-kk*x", r"Decay\.mo:5:\d+: Error: Variable kk not found"),
         ("equation", "  Real spare;\nequation", "under-determined"),
         ("parameter Real", "parameter Organs.Time", "folder with --library"),
+        (
+            "equation",
+            "GlucoFMU.Patients.Mvp p; equation p.insulin = 0; p.carbs = 0; p.exercise = 0;",
+            r"write `p\(exercise=x\)`",
+        ),
     ],
 )
 def test_compiler_errors_give_file_line_and_cause(decay, old, new, expected):
