@@ -26,6 +26,7 @@ FIELDS = (
     "suspended",  # 1 stops all basal insulin, until a 0.
     "pulse_u",  # Basal insulin on top of the rate, over the duration.
     "daily_u",  # A closed loop's basal insulin of the whole day.
+    "daily_basal_u",  # The same, with all other basal insulin of the day in it.
     "unsized",  # 1 for a meal or dose without its size.
 )
 UNKNOWN = np.inf
@@ -35,6 +36,8 @@ Form: TypeAlias = Literal["per minute", "per row", "unstated"]
 _DAY_S = 86400
 _PIECE_S = 300  # What is spread over time comes in pieces this far apart.
 _REPEAT_S = 59  # The same amount again within this time is a second upload of it.
+# These copy a pump's own log, in which two equal boluses can be under a minute apart.
+_PUMP_REPEAT_S = dict.fromkeys(("CareLink", "Tandem", "Tidepool", "OhioT1DM"), 5)
 _SEAM_S = 120  # Durations are rounded, so a rate that ends this near the next one lasts until it.
 _LONGEST_ROW_MIN = 120  # A rate of eating or injecting does not last through a gap in the table.
 _INJECTIONS_APART_MIN = 360
@@ -42,6 +45,8 @@ _SMALLEST_INJECTION_U = 4  # A pump rarely runs at so many U/h.
 _LEAST_BASAL_SHARE = 0.12  # Of all insulin. Less is a basal rate in some other unit.
 _SAME_TOTAL = 0.25  # Logged rates within this share of a daily total account for it.
 _ODD_DAYS = 0.25  # On a share of days, such as the first and last, they may not.
+_LOOP_TO_PROGRAM = (0.5, 3)  # With less than half of the programmed insulin, a loop was mostly off.
+_CUT_SHORT_S = 7200
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,21 +69,25 @@ def record_of(log: Log, timezone: str | None) -> Record:
     unread = [*log.unread, *_resolve_forms(events, log.forms, np.unique(times.local_s))]
 
     window_s = 0 if log.source == "Table" else _REPEAT_S
-    carbs, boluses, extended, long_acting = (
-        _once(events, name, window_s, notes)
-        for name in ("carbs_g", "bolus_u", "extended_u", "long_acting_u")
+    carbs = _once(events, "carbs_g", window_s, notes)
+    boluses, extended, long_acting = (
+        _once(events, name, _PUMP_REPEAT_S.get(log.source, window_s), notes)
+        for name in ("bolus_u", "extended_u", "long_acting_u")
     )
     if n_timeless := extended["duration_s"].isna().sum():
         notes.append(f"Extended boluses without a duration, counted at once: {n_timeless:,}.")
     if len(unsized := events["s"][events["unsized"] > 0].to_numpy()):
         notes.append(f"Meals and doses logged without grams or units: {len(unsized):,}.")
-    basal_u_h = _with_daily_totals(_basal_rates(events), events, notes, unread)
+    basal_u_h = _with_daily_totals(_basal_rates(events), events, times.local_s.max(), notes, unread)
+    doses = pd.concat([boluses.assign(duration_s=0.0), extended])
+    bolus_u = _spread(doses)
     return Record(
         source=log.source,
         unit=log.unit or "mg/dL",
         glucose_mg_dl=readings,
         carbs_g=_spread(_taken_back(carbs.assign(duration_s=events["eating_s"].loc[carbs.index]))),
-        bolus_u=_spread(pd.concat([boluses.assign(duration_s=0.0), extended])),
+        bolus_u=bolus_u,
+        later_pieces=pd.DatetimeIndex(bolus_u.index).difference(as_index(doses["s"].to_numpy())),
         long_acting_u=_spread(long_acting.assign(duration_s=0.0)),
         basal_u_h=basal_u_h,
         unsized=as_index(unsized),
@@ -102,7 +111,8 @@ def _once(events: pd.DataFrame, name: str, window_s: float, notes: list[str]) ->
     """Return the times, amounts and durations of one field, without repeated entries."""
     rows = events.loc[events[name].abs() > 0, ["s", name, "duration_s"]]
     rows = rows.rename(columns={name: "amount"})
-    is_repeat = rows.groupby("amount")["s"].diff() <= window_s
+    is_spread = (rows["duration_s"] > 0) & (name == "extended_u")  # A dual bolus has both kinds.
+    is_repeat = rows.groupby([rows["amount"], is_spread])["s"].diff() <= window_s
     if is_repeat.any():
         kind = name.rpartition("_")[0].replace("_", "-")
         notes.append(f"Repeated entries of {kind}, counted once: {is_repeat.sum():,}.")
@@ -169,35 +179,46 @@ def _basal_rates(events: pd.DataFrame) -> Timed:
 
 
 def _with_daily_totals(
-    rates_u_h: Timed, events: pd.DataFrame, notes: list[str], unread: list[str]
+    rates_u_h: Timed, events: pd.DataFrame, end_s: float, notes: list[str], unread: list[str]
 ) -> Timed:
-    """Spread each day's automatic insulin over its hours without a logged rate."""
-    totals_u = events["daily_u"].groupby(events["s"] // _DAY_S).max()
-    totals_u = totals_u[
-        (totals_u > 0) & ~totals_u.index.isin(events["s"][events["pulse_u"] > 0] // _DAY_S)
-    ]
+    """Make each day's basal insulin agree with its total, where a closed loop logs no more."""
+    is_all = events["daily_basal_u"].notna().any()
+    day_of = events["s"] // _DAY_S
+    totals_u = events["daily_basal_u" if is_all else "daily_u"].groupby(day_of).max()
+    is_listed = (events["pulse_u"] > 0) | (is_all & (events["long_acting_u"] > 0))
+    totals_u = totals_u[(totals_u > 0) & ~totals_u.index.isin(day_of[is_listed])]
     if totals_u.empty:
         return rates_u_h
     midnights = as_index(np.union1d(totals_u.index, totals_u.index + 1) * _DAY_S)
     u_h = rates_u_h.reindex(rates_u_h.index.union(midnights), method="ffill")
     seconds = u_h.index.to_numpy("datetime64[s]").astype(float)
     hours = pd.Series(np.diff(seconds, append=seconds[-1]) / 3600, u_h.index)
-    day, is_free = seconds // _DAY_S, ~(u_h > 0)
+    day, is_free = seconds // _DAY_S, u_h.isna() if is_all else ~(u_h > 0)
     total_u = pd.Series(totals_u.reindex(day).to_numpy(), u_h.index)
-    free_h, logged_u = ((hours * each).groupby(day).transform("sum") for each in (is_free, u_h))
+    # An export ends within its last day, whose total is then that of an unknown part.
+    is_cut = total_u.notna() & ((day + 1) * _DAY_S - end_s > _CUT_SHORT_S)
+    u_h, total_u = u_h.mask(is_cut & is_free), total_u.mask(is_cut)
+    free_h, unknown_h, logged_u = (
+        (hours * each).groupby(day).transform("sum") for each in (is_free, u_h.isna(), u_h)
+    )
+    rest_u = total_u - logged_u if is_all else total_u
+    is_missing = rest_u > _SAME_TOTAL * total_u
     # No pump delivers a day's insulin in the few hours of a suspension.
-    fits = (free_h > 0) & (total_u / free_h < 3 * (total_u + logged_u) / 24)
-    if fits.any():
+    fills = is_missing & ((free_h >= 12) | (rest_u * (24 - free_h) < 2 * logged_u * free_h))
+    # A 780G goes on logging its programmed rates while the loop runs in their place.
+    factor = total_u / logged_u * (24 - unknown_h) / 24
+    scales = ~fills & factor.between(*_LOOP_TO_PROGRAM) & (not is_all)
+    if (fills | scales).any():
         notes.append(
-            "Automatic basal insulin is given only as daily totals, so it is spread evenly."
+            "Automatic basal insulin is given only as daily totals, so its course within a day "
+            "is assumed."
         )
-    apart = ~fits & ((total_u - logged_u).abs() > _SAME_TOTAL * logged_u)
-    if n_apart := len(set(day[apart])):
+    if n_apart := len(set(day[is_missing & ~fills & ~scales])):
         (unread if n_apart > _ODD_DAYS * len(totals_u) else notes).append(
             "Daily totals of automatic insulin that contradict the logged basal rates were not "
             f"read: {n_apart:,}."
         )
-    return u_h.mask(fits & is_free, total_u / free_h)
+    return u_h.mask(fills & is_free, rest_u / free_h).mask(scales, u_h * factor)
 
 
 def _resolve_forms(events: pd.DataFrame, forms: Mapping[str, Form], rows_s: Floats) -> list[str]:

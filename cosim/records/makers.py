@@ -82,17 +82,35 @@ def _carelink(rows: pd.DataFrame) -> None:
     _move(rows, _has(rows["duration"], "[1-9]"), "bolus_u", "extended_u")
     is_programmed = _has(rows["duration"], "[1-9]") & (rows["extended_u"] == "")
     rows["extended_u"] = rows["extended_u"].mask(is_programmed, "0")
-    _move(rows, _has(rows["kind"], "^p(?:er|ro|or|our)"), "temporary_u_h", "temporary_percent")
+    _move(rows, _has(rows["kind"], "percent|^p(?:ro|or|our)"), "temporary_u_h", "temporary_percent")
     rows["duration"] = rows["duration"].mask(rows["lasts"] != "", rows["lasts"])
-    is_running = _has(rows["state"], "normal|resum")
-    rows["suspended"] = np.select([is_running, rows["state"] != ""], ["0", "1"], "")
+    states = [_has(rows["state"], words) for words in ("normal|resum|restart", "suspend")]
+    rows["suspended"] = np.select(states, ["0", "1"], "")
     for name, word in (("bolus_u", "insulin"), ("carbs_g", "meal")):  # Guardian Connect's log.
         logged = rows["marker"].str.extract(rf"(?i)^{word}: ?([\d.,]+) ?(?:g\w*|u\w*)?$")[0]
         rows[name] = logged.fillna(rows[name])
         rows["marker"] = rows["marker"].mask(logged.notna(), "")
     is_other = _has(rows["marker"], rf"^(?:insul|meal|mahl|repas|comida|{CARBS}).*[1-9]")
-    rows["unread"] = np.where(is_other, "Event markers in another language or unit", "")
+    is_other |= (rows["state"] != "") & (rows["suspended"] == "")
+    rows["unread"] = np.where(is_other, "Markers or suspensions in other words or units", "")
+    is_unbolused = _has(rows["status"], "^not") & _has(rows["carbs_g"], "[1-9]")
+    rows["note"] = np.where(is_unbolused, "Meals whose bolus was not given, counted as eaten", "")
     rows["rank"] = -rows.index  # Of two rates at one time, the upper is later.
+
+
+def _old_carelink(rows: pd.DataFrame) -> None:
+    """Its last columns give each event's kind and values, and are never translated."""
+
+    def raw(kind: str, name: str) -> "pd.Series[str]":
+        values = rows["raw"].where(_has(rows["kind"], kind), "")
+        return values.str.extract(rf"\b{name}=(\w+(?:[.,]\d+)?)")[0].fillna("")
+
+    rows["basal_u_h"] = raw("^BasalProfileStart", "RATE")
+    rows["state"] = raw("^ChangeSuspendEnable", "ENABLE")
+    rows[["origin", "status", "marker"]] = ""
+    _carelink(rows)
+    rows.loc[_has(rows["kind"], "(?:Meal|Insulin)Marker"), "unread"] = "Markers of meals or insulin"
+    rows["rank"] = rows.index  # Here the lower is later.
 
 
 def _carelink_times(events: pd.DataFrame) -> None:
@@ -117,6 +135,7 @@ def _glooko_limits(rows: pd.DataFrame) -> None:
 
 def _pens(rows: pd.DataFrame) -> None:
     is_long = _has(rows["kind"], rf"\b(?:{LONG_ACTING})|basal|{LONG_ACTING_BRANDS}")
+    rows["bolus_u"] = rows["bolus_u"].mask(_has(rows["kind"], r"\bprim(?:e|ing)"), "")
     _move(rows, is_long, "bolus_u", "long_acting_u")
 
 
@@ -154,6 +173,11 @@ def _doses_per_row(events: pd.DataFrame) -> None:
 
 
 def _tidepool(rows: pd.DataFrame) -> None:
+    # The download has a local time too, but marks it as UTC.
+    rows["time"] = rows["time"].mask(rows["time"] == "", rows["local"])
+    # It has durations in minutes, where the API has milliseconds.
+    if "duration_ms" in rows and not _has(rows["duration_ms"], r"^\d{5}").any():
+        _move(rows, rows["duration_ms"] != "", "duration_ms", "duration_min")
     in_utc = rows["zulu"].str.removesuffix("Z") + "Z"
     rows["time"] = in_utc.where(rows["zulu"] != "", rows["time"])
     if "basal_u_h" in rows:
@@ -173,7 +197,7 @@ def _tidepool(rows: pd.DataFrame) -> None:
 def _nightscout_treatments(rows: pd.DataFrame) -> None:
     is_basal = _has(rows["kind"], "temp.* basal|combo|suspend")
     rows["unread"] = np.where(is_basal, "Temporary rates, which only Nightscout's JSON gives", "")
-    rows["bolus_u"] = rows["bolus_u"].mask(_has(rows["kind"], "temp.* basal|prim"), "")
+    rows["bolus_u"] = rows["bolus_u"].mask(_has(rows["kind"], "temp.* basal"), "")
     _pens(rows)
 
 
@@ -187,17 +211,17 @@ def _jaeb(rows: pd.DataFrame) -> None:
 _CARELINK: dict[str, str | int] = {
     "date": 1,
     "time": 2,
-    "glucose": f"^(?!.*[ck]alib)(?=.*(sensor|capteur))(?=.*(gl[uy]|gs)).*({UNIT})$",
-    "carbs_g": f"({CARBS}|kh|hc).*gram[a-z]*$",
-    "bolus_u": "bolus?.*(deliver|abgegeben|administr|erogat|toegediend)"
-    "|(abgegeben|toegediend).*bolus",
-    "duration": "^bolus(duration|dauer|duur)|^dur.*bol",
-    "origin": "^bolus(source|quelle)",
-    "basal_u_h": "^(?!.*temp).*basa+l.*(u|ie|ui|e)h$",
+    "glucose": f"^(?!.*[ck]alib)(?=.*(sensor|capteur))(?=.*(gl[iuy]|gs)).*({UNIT})$",
+    "carbs_g": f"^(?!.*(ratio|rapport|fa[ck]t)).*({CARBS}|kh|hc).*gram[a-z]*$",
+    "status": "^bwzstatus",
+    "bolus_u": "^(?=.*bol[uo]).*(deliver|a[bf]ge[gv]|afgiv|administr|erogat|toegediend|tillförd)",
+    "duration": "^(?!.*basa).*bol[uo].*mmss$|^bolusdur",
+    "origin": "^bolus(source|quelle|bron|källa|kilde)|^(source|orig|fuente|fonte).*bol",
+    "basal_u_h": "^(?!.*te?mp).*basa+l.*(u|ie|ui|e)[hut]$",
     "temporary_u_h": "^tempbasal(amount|menge)",
     "kind": "^tempbasal(typ|art)",
     "lasts": "^tempbasal(duration|dauer)",
-    "state": "^suspend$|^unterbrech",
+    "state": "^s[uo]spen[a-zó]{1,5}$|^unterbrech|^onderbre|^arrêt",
     "marker": "^eventmarker|^ereignismark",
 }
 _TANDEM = "(tandem|tslim|mobi)[^:]*"
@@ -209,7 +233,12 @@ _TANDEM_BOLUS = {
     "duration_min": "^duration",
     "carbs_g": "^carbsize",
 }
-_TIDEPOOL = {"time": "^(local)?time$", "zulu": "^zulutime", "offset_min": "^timezoneoffset"}
+_TIDEPOOL = {
+    "time": "^time$",
+    "local": "^localtime$",
+    "zulu": "^zulutime",
+    "offset_min": "^timezoneoffset",
+}
 _LASTS = {"duration_ms": "^duration$", "duration_min": "^durationmin"}
 _JAEB = {
     "person": "^(ptid|deidentid)$",
@@ -226,6 +255,7 @@ _JAEB = {
     "carbs_g": "^carb(input|snet|amount)$",
 }
 _ANY = "[^,]*,"  # A column.
+_IN_UNIT = f"[^,]*({UNIT}),"  # A column of glucose.
 
 
 def _glooko(
@@ -248,22 +278,32 @@ def _ohio(tag: str, fields: Mapping[str, str]) -> Maker:
 
 # The first that fits counts. One without columns is known to hold nothing that a record needs.
 MAKERS = (
+    Maker(  # The old layout translates its header, and keeps the order.
+        "CareLink",
+        f":({_ANY}){{5}}{_IN_UNIT}({_ANY}){{13}}({_IN_UNIT}){{2}}({_ANY}){{9}}{_IN_UNIT}({_ANY}){{4,}}$",
+        {
+            **{"date": 1, "time": 2, "temporary_u_h": 7, "lasts": 9, "bolus_u": 12},
+            **{"duration": 13, "carbs_g": 23, "glucose": 30, "kind": 33, "raw": 34},
+        },
+        _old_carelink,
+        harmless=".",
+    ),
     Maker(
         "CareLink",
         rf":(inde?x|[ií]ndice),({_ANY}){{3,}}[^,]*(isig|bolusvolume|sensorglucose)",
         _CARELINK,
         _carelink,
         _carelink_times,
-        "selected|gewählt|seleccion|program|estimat|schätz|prime|preset|bwz(?!carbinput)|daily"
+        "s[eé]le[cz]|gewählt|program|estimat|schätz|prime|preset|bwz(?!carbinput)|daily"
         "|number|step|reservoir|unabsorbed|curve|exercise",
     ),
     _glooko(
-        f"(?=[^,]*(cgm|mcg|mgc|sensor|capteur))[^,]*({UNIT}),{_ANY}",
+        f"(?=[^,]*(cgm|mcg|mgc|sensor|capteur)){_IN_UNIT}{_ANY}",
         {"glucose": 1},
         prepare=_glooko_limits,
     ),
     _glooko(
-        f"{_ANY}[^,]*({UNIT}),({_ANY}){{6}}",
+        f"{_ANY}{_IN_UNIT}({_ANY}){{6}}",
         {"kind": 1, "carbs_g": 3, "bolus_u": 5, "extended_u": 7},
         prepare=_pens,
         finish=_without_extended,
@@ -281,6 +321,12 @@ MAKERS = (
     ),
     _glooko(f"[^,]*({CARBS}|kh){_ANY}", {"carbs_g": 1}),
     _glooko(f"(?!.*insul){_ANY}[^,]*({CARBS}|kh){_ANY}({_ANY}){{5}}", {"carbs_g": 2}),
+    Maker(
+        "Glooko",
+        rf"^(glooko)?insulindata\d+csv[^:]*:[^:]*:({_ANY}){{3}}[^,]*basa+l{_ANY}{_ANY}$",
+        {"time": 0, "daily_basal_u": 3},
+        harmless=".",
+    ),
     Maker("Glooko", r"^(glooko)?(bg|insulin|alarms?|exercise|notes|medication)data\d+csv", {}),
     Maker(
         "Tandem",
@@ -288,13 +334,17 @@ MAKERS = (
         {"time": "^eventdatetime", "glucose": "^readings", "kind": "^description"},
         _sensor_only,
     ),
-    Maker(
-        "Tandem",
-        "^(?=.*[:,]completiondatetime,).*[:,]insulindelivered,",
-        _TANDEM_BOLUS,
-        _tandem_start,
-        _without_extended,
-        "size|request|food|correction|complet|quick",
+    # The extended part is beside the delivered insulin in t:connect, and within it in Source.
+    *(
+        Maker(
+            "Tandem",
+            f"^(?=.*[:,]completiondatetime,)(?=.*[:,]insulindelivered,).*{mark}",
+            _TANDEM_BOLUS,
+            _tandem_start,
+            finish,
+            "size|request|food|correction|complet|quick",
+        )
+        for mark, finish in ((",bolexsize,", None), ("", _without_extended))
     ),
     Maker(
         "Tandem",
@@ -308,11 +358,11 @@ MAKERS = (
         finish=_doses_per_row,
     ),
     Maker("Tandem", "[:,]eventdatetime,(bg|iob)(?!.*(cgm|basal|bolus))|hourlybasal[^:]*:", {}),
-    Maker("Tandem", f":{_TANDEM}:({_ANY}){{4}}[^,]*({UNIT}),{_ANY}$", {}),
-    Maker("Tandem", f":{_TANDEM}:({_ANY}){{4}}[^,]*({UNIT}),$", {"time": 3, "glucose": 4}),
+    Maker("Tandem", f":{_TANDEM}:({_ANY}){{4}}{_IN_UNIT}{_ANY}$", {}),
+    Maker("Tandem", f":{_TANDEM}:({_ANY}){{4}}{_IN_UNIT}$", {"time": 3, "glucose": 4}),
     Maker(
         "Tandem",
-        f":bol(us|o):({_ANY}){{3}}[^,]*({UNIT}),({_ANY}){{16}}$",
+        f":bol(us|o):({_ANY}){{3}}{_IN_UNIT}({_ANY}){{16}}$",
         dict(zip(_TANDEM_BOLUS, (5, 10, 6, 12, 15, 16), strict=True)),
         _tandem_start,
         _without_extended,

@@ -37,6 +37,8 @@ class Record:
     bolus_u: Timed = field(default_factory=nothing)
     long_acting_u: Timed = field(default_factory=nothing)
     basal_u_h: Timed = field(default_factory=nothing)  # Holds until the next; NaN is unknown.
+    # When `bolus_u` only goes on with an extended bolus.
+    later_pieces: pd.DatetimeIndex = field(default_factory=lambda: pd.DatetimeIndex([]))
     # When a meal or a dose was logged without grams or units.
     unsized: pd.DatetimeIndex = field(default_factory=lambda: pd.DatetimeIndex([]))
     notes: tuple[str, ...] = ()  # What the import left out or had to assume.

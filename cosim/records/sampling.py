@@ -53,11 +53,10 @@ def sample(record: Record) -> Sampled:
         )
     }
 
-    edges_s = np.maximum.accumulate(np.append(clock_s, clock_s[-1] + interval_min * 60))
+    edges_s = _edges_s(clock_s, interval_min)
     for name in AMOUNTS:
         if len(amounts := getattr(record, name)):
-            place = np.searchsorted(edges_s, seconds_of(amounts.index), "right")
-            signals[name] = np.bincount(place, amounts, len(edges_s) + 1)[1:-1]
+            signals[name] = _per_sample(amounts, edges_s)
     if len(record.basal_u_h):
         signals["basal_u"] = _delivered_u(record, edges_s)
     traces = Traces(
@@ -83,13 +82,25 @@ def daily_amounts(record: Record, sampled: Sampled) -> tuple[dict[str, float], f
     days = (covered.stop - covered.start) / per_day
     amounts = {name: values.sum() / days for name, values in totals.items()}
     if len(record.basal_u_h) and len(known := np.flatnonzero(np.isfinite(signals["basal_u"]))):
-        is_enough = len(known) >= _LEAST_KNOWN_SHARE * (np.ptp(known) + 1)
+        least = max(_LEAST_KNOWN_SHARE * (np.ptp(known) + 1), min(per_day, n_samples) / 2)
+        is_enough = len(known) >= least
         amounts["basal_u"] = signals["basal_u"][known].mean() * per_day if is_enough else np.nan
     if insulins := [amount for name, amount in amounts.items() if name.endswith("_u")]:
         amounts["insulin_u"] = sum(insulins)
     if "bolus_u" in totals:
-        amounts["boluses"] = np.count_nonzero(totals["bolus_u"]) / days
+        starts = record.bolus_u.drop(record.later_pieces, errors="ignore")
+        edges_s = _edges_s(sampled.clock_s, sampled.traces.interval_min)
+        amounts["boluses"] = np.count_nonzero(_per_sample(starts, edges_s)) / days
     return {f"{name}_day": amount for name, amount in amounts.items()}, days
+
+
+def _edges_s(clock_s: Floats, interval_min: float) -> Floats:
+    return np.maximum.accumulate(np.append(clock_s, clock_s[-1] + interval_min * 60))
+
+
+def _per_sample(amounts: Timed, edges_s: Floats) -> Floats:
+    place = np.searchsorted(edges_s, seconds_of(amounts.index), "right")
+    return np.bincount(place, amounts, len(edges_s) + 1)[1:-1].astype(float)
 
 
 def _delivered_u(record: Record, edges_s: Floats) -> Floats:

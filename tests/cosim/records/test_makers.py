@@ -3,7 +3,10 @@
 import gzip
 import json
 import zipfile
+from dataclasses import replace
+from string import ascii_letters
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -11,6 +14,7 @@ from cosim.errors import InputError
 from cosim.files.archive import read_members
 from cosim.fitting.history import history_of
 from cosim.records.load import read_record, read_records
+from cosim.records.sampling import daily_amounts, sample
 
 MS = 1_709_535_600_000  # 4 March 2024, 07:00 UTC.
 CARELINK_HEADER = (
@@ -244,14 +248,98 @@ def test_carelink_applies_temporary_rates_suspensions_and_extended_boluses(read)
     assert by_clock(record.bolus_u) == {"07:01": 3.5, "08:00": 0.5, "08:05": 0.5}
 
 
-@pytest.mark.parametrize(("rate", "expected", "n_unread"), [("0", 1, 0), ("1", 1, 0), ("3", 3, 1)])
-def test_a_daily_total_of_automatic_insulin_is_basal_and_counts_once(
-    read, rate, expected, n_unread
+@pytest.mark.parametrize(
+    ("rates", "expected", "n_unread"),
+    [
+        ({"00": "0"}, 1, 0),
+        ({"00": "1"}, 1, 0),
+        ({"00": "0.9"}, 1, 0),
+        ({"00": "0.5", "12": "1"}, 4 / 3, 0),
+        ({"06": "1"}, 1, 0),
+        ({"00": "0", "12": "1.5"}, 1.5, 0),
+        ({"00": "3"}, 3, 1),
+    ],
+)
+def test_a_daily_total_of_automatic_insulin_replaces_the_programmed_rates(
+    read, rates, expected, n_unread
 ):
-    total = {"c9": "24", "c17": "CLOSED_LOOP_AUTO_INSULIN"}
-    record = read(carelink(("00:00:00", total), ("00:00:00", {"c4": rate})))
-    assert (record.basal_u_h.iloc[0], len(record.bolus_u)) == (expected, 0)
-    assert len(record.unread) == n_unread
+    total = ("00:00:00", {"c9": "24", "c17": "CLOSED_LOOP_AUTO_INSULIN"})
+    rows = ((f"{hour}:00:00", {"c4": rate}) for hour, rate in rates.items())
+    record = read(carelink(("23:55:00", {"c14": "99"}), total, *rows))
+    assert record.basal_u_h.asof("2024-03-04 13:00") == pytest.approx(expected)
+    assert (len(record.bolus_u), len(record.unread)) == (0, n_unread)
+    assert record.basal_u_h.max() <= max(2, expected)
+
+
+def test_the_total_of_a_day_that_was_cut_short_gives_no_rate(read):
+    total = ("00:00:00", {"c9": "7", "c17": "CLOSED_LOOP_AUTO_INSULIN"})
+    assert np.isnan(read(carelink(total, ("00:00:00", {"c4": "0"}))).basal_u_h.iloc[0])
+
+
+def test_glookos_daily_total_fills_the_hours_without_a_rate(tmp_path):
+    name = "Insulin data/basal_data_1.csv"
+    files = GLOOKO | {name: GLOOKO[name].replace('Geplant,600,,"0,8"', "Suspend,240,,")}
+    rates = read_record(zipped(tmp_path / "a.zip", files)).basal_u_h
+    assert by_clock(rates[:3]) == {"00:00": 1, "06:00": 0, "10:00": 1}
+
+
+def test_the_old_carelink_layout_is_read_by_place_in_any_language(read):
+    header = [f"Spalte {letter}" for letter in ascii_letters[:35]]
+    for i in (5, 19, 20, 29, 30):
+        header[i] += " (mg/dl)"
+    header[21], header[23] = "KH-Faktor (Gramm)", "KH-Eingabe (Gramm)"
+    rows = {
+        "06:00": {33: "BasalProfileStart", 34: "PROFILE_INDEX=1, RATE=0,8, START_TIME=0"},
+        "07:00": {30: "100"},
+        "07:01": {21: "10", 23: "45", 12: "3,5"},
+        "07:05": {30: "110"},
+        "08:00": {11: "2", 12: "1", 13: "00:10:00"},
+        "09:00": {7: "50", 9: "00:30:00", 33: "ChangeTempBasalPercent"},
+        "10:00": {33: "ChangeSuspendEnable", 34: "ENABLE=user_suspend, PRE=1"},
+        "10:30": {33: "ChangeSuspendEnable", 34: "ENABLE=normal_pumping"},
+        "23:59": {32: "30"},
+    }
+    lines = (
+        ";".join(["1", "14.03.24", time, *(cells.get(i, "") for i in range(3, 35))])
+        for time, cells in rows.items()
+    )
+    check(record := read("Name;PRIVATE", ";".join(header), *lines))
+    assert record.basal_u_h.tolist() == [0.8, 0.4, 0.8, 0, 0.8]
+    assert by_clock(record.bolus_u) == {"07:01": 3.5, "08:00": 0.5, "08:05": 0.5}
+
+
+def test_tidepools_download_has_minutes_and_a_local_time_marked_as_utc(read):
+    documents = [
+        {"localTime": each["time"].replace("T11", "T07"), **each}
+        | ({"duration": each["duration"] / 60_000} if "duration" in each else {})
+        for each in TIDEPOOL
+    ]
+    check(record := read(json.dumps(documents), name="a.json"))
+    assert len(record.bolus_u) == 1 + 6
+
+
+def test_tconnect_lists_the_extended_part_beside_the_immediate_one(read):
+    header = "Type,CompletionDateTime,InsulinDelivered,BolexSize,BolexInsulinDelivered,Duration"
+    record = read(TANDEM_CGM, header, "Bolus,2024-03-04T07:00:00,2,2,2,10")
+    assert record.bolus_u.tolist() == [3, 1]
+
+
+def test_equal_boluses_in_a_pumps_own_log_all_count(read):
+    boluses = "".join(
+        f'<event ts_begin="04-03-2024 07:00:{start}" ts_end="04-03-2024 07:{end}" dose="2"/>'
+        for start, end in (("00", "00:00"), ("00", "30:00"), ("48", "00:48"))
+    )
+    text = EXPORTS["OhioT1DM"]["a.xml"].replace('"4.5"', '"0"')
+    assert read(text.replace("<bolus>", f"<bolus>{boluses}")).bolus_u.sum() == pytest.approx(6)
+
+
+def test_daily_amounts_count_an_extended_bolus_once_and_need_half_a_day_of_basal(read):
+    readings = ((f"{hour:02}:00:00", {"c14": "99"}) for hour in range(24))
+    record = read(carelink(*readings, ("08:00:00", {"c9": "3", "c10": "03:00:00"})))
+    record = replace(record, basal_u_h=pd.Series([0, np.nan], record.glucose_mg_dl.index[:2]))
+    amounts, days = daily_amounts(record, sample(record))
+    assert amounts["boluses_day"] * days == pytest.approx(1)
+    assert np.isnan(amounts["basal_u_day"])
 
 
 def test_a_meal_is_not_spread_with_its_extended_bolus(read):
@@ -278,6 +366,7 @@ def test_glookos_codes_for_low_and_high_count(read):
     [
         ({"a.csv": CARELINK.replace("(grams)", "(exchanges)")}, "BWZ Carb Input"),
         ({"a.csv": CARELINK.replace("Bolus Volume Delivered", "Bolusmängd")}, "Bolusmängd"),
+        ({"a.csv": CARELINK.replace("NORMAL_PUMPING", "Weiter")}, "suspensions"),
         ({"a.csv": TANDEM_CGM + "\nWhen,Pen insulin\n2024-03-04 07:00,4"}, "Pen insulin"),
         ({**GLOOKO, "basal_data_2.csv": TITLE + "Zeit,Rate\n2024-03-04 07:00,1"}, "table of basal"),
         ({**GLOOKO, "PRIVATE.csv": "when,carbs\n2024-03-04 07:00,45"}, "'carbs'"),
