@@ -24,7 +24,7 @@ FIELDS = (
     "basal_u_h",  # For the duration, or until the next. UNKNOWN ends the one before.
     *("temporary_u_h", "temporary_percent"),  # These override it, and each cancels the last.
     "suspended",  # 1 stops all basal insulin, until a 0.
-    "pulse_u",  # Basal insulin on top of the rate, over the duration.
+    "pulse_u",  # Basal insulin in place of the rate, over the duration.
     "daily_u",  # A closed loop's basal insulin of the whole day.
     "daily_basal_u",  # The same, with all other basal insulin of the day in it.
     "unsized",  # 1 for a meal or dose without its size.
@@ -46,7 +46,9 @@ _LEAST_BASAL_SHARE = 0.12  # Of all insulin. Less is a basal rate in some other 
 _SAME_TOTAL = 0.25  # Logged rates within this share of a daily total account for it.
 _ODD_DAYS = 0.25  # On a share of days, such as the first and last, they may not.
 _LOOP_TO_PROGRAM = (0.5, 3)  # With less than half of the programmed insulin, a loop was mostly off.
-_CUT_SHORT_S = 7200
+_CUT_SHORT_S = 7200  # A last day that ends earlier than this before midnight has no whole total.
+_LOOP_PAUSE_S = 7200  # After so long without a pulse, a loop is taken to be off.
+_HIGHEST_U_H = 50  # Above what pumps can be set to.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,9 +66,17 @@ def record_of(log: Log, timezone: str | None) -> Record:
     events, notes = log.events.reindex(columns=FIELDS).reset_index(drop=True), list(log.notes)
     times = local_times(events, timezone)
     readings, reading_notes = tidy_readings(times, events["glucose"].to_numpy())
-    events = events.assign(s=times.local_s)
+    offsets_s = events["offset_s"].fillna(0).mask(events["is_utc"] > 0, times.offset_s)
+    events = events.assign(s=times.local_s, offset_s=offsets_s)
     events = events[events.loc[:, "carbs_g":].notna().any(axis=1)].sort_values("s", kind="stable")
     unread = [*log.unread, *_resolve_forms(events, log.forms, np.unique(times.local_s))]
+
+    # Without a column of boluses, the rate may hold them too.
+    if events["bolus_u"].notna().any():
+        is_impossible = events["basal_u_h"].between(_HIGHEST_U_H, UNKNOWN, "neither")
+        events.loc[is_impossible, "basal_u_h"] = UNKNOWN
+        if n_high := is_impossible.sum():
+            unread.append(f"Basal rates above {_HIGHEST_U_H} U/h were not read: {n_high:,}.")
 
     window_s = 0 if log.source == "Table" else _REPEAT_S
     carbs = _once(events, "carbs_g", window_s, notes)
@@ -111,8 +121,9 @@ def _once(events: pd.DataFrame, name: str, window_s: float, notes: list[str]) ->
     """Return the times, amounts and durations of one field, without repeated entries."""
     rows = events.loc[events[name].abs() > 0, ["s", name, "duration_s"]]
     rows = rows.rename(columns={name: "amount"})
+    instants_s = rows["s"] - events["offset_s"].loc[rows.index]
     is_spread = (rows["duration_s"] > 0) & (name == "extended_u")  # A dual bolus has both kinds.
-    is_repeat = rows.groupby([rows["amount"], is_spread])["s"].diff() <= window_s
+    is_repeat = instants_s.groupby([rows["amount"], is_spread]).diff().abs() <= window_s
     if is_repeat.any():
         kind = name.rpartition("_")[0].replace("_", "-")
         notes.append(f"Repeated entries of {kind}, counted once: {is_repeat.sum():,}.")
@@ -170,6 +181,10 @@ def _basal_rates(events: pd.DataFrame) -> Timed:
     scaled = np.where(percent == 0, 0, u_h * percent / 100)
     u_h = np.where(at < latest(temporary, "end"), np.where(absolute >= 0, absolute, scaled), u_h)
     u_h[latest(switches, "suspended") > 0] = 0
+    # A loop logs no pulse when it gives none, and the programmed rate does not run then either.
+    next_s = pulses["s"].shift(-1)
+    looped = pulses.assign(end=next_s.where(next_s - pulses["s"] <= _LOOP_PAUSE_S, pulses["end"]))
+    u_h[(at < latest(looped, "end")) & (u_h > 0)] = 0
     for span, rate in zip(
         spans(pulses), pulses["pulse_u"] * 3600 / pulses["duration_s"], strict=True
     ):

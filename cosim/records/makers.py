@@ -196,13 +196,17 @@ def _tidepool(rows: pd.DataFrame) -> None:
 
 def _nightscout_treatments(rows: pd.DataFrame) -> None:
     is_basal = _has(rows["kind"], "temp.* basal|combo|suspend")
-    rows["unread"] = np.where(is_basal, "Temporary rates, which only Nightscout's JSON gives", "")
+    rows["unread"] = np.where(is_basal, "Temporary rates outside Nightscout's JSON", "")
     rows["bolus_u"] = rows["bolus_u"].mask(_has(rows["kind"], "temp.* basal"), "")
     _pens(rows)
 
 
 def _jaeb(rows: pd.DataFrame) -> None:
     _sensor_only(rows)
+    is_unusable = _has(rows["unusable"], "^(?:true|yes|1)$") & (rows["glucose"] != "")
+    rows.loc[is_unusable, ["glucose", "note"]] = "", "Readings marked as unusable, left out"
+    # Copies of a MiniMed's log have programmed rates, which did not run in every mode.
+    rows["unread"] = np.where(rows["pump"] != "", "A MiniMed's modes and suspensions", "")
     rows["basal_u_h"] = rows["basal_u_h"].mask(_has(rows["basal"], "suspend"), "0")
     # Most uploaders wrote milliseconds, but Diasend wrote minutes.
     _move(rows, ~_has(rows["duration_ms"], r"^\d{5}|:"), "duration_ms", "duration_min")
@@ -247,6 +251,8 @@ _JAEB = {
     "glucose": "^(glucose|cgm|sensorglucose)(val|value)?$|^value$",
     "unit": "^(glucose)?units$",
     "kind": "^recordtype",
+    "unusable": "^unusable$",
+    "pump": "^bolussource$|^suspend$",
     "basal": "^basaltype",
     "basal_u_h": "^(commanded)?(basal)?(rate|rt)$",
     "bolus_u": "^normal$|^bolus(amount|deliv)$",

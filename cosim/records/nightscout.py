@@ -175,7 +175,8 @@ def nightscout_log(documents: Documents, path: Path, timezone: str | None) -> Lo
         return in_zone(instants_s, times.offset_s[order[nearest]], timezone).local_s
 
     treatments = documents.treatments()
-    given_s = local_s(treatments.instants_s("created_at", "timestamp", "date", "mills"))
+    given_utc_s = treatments.instants_s("created_at", "timestamp", "date", "mills")
+    given_s = local_s(given_utc_s)
     schedules = _schedules(treatments, given_s, profiles, local_s)
     temporary = _temporary_rates(treatments, given_s)
     first_s, last_s = times.local_s.min(), times.local_s.max()
@@ -191,7 +192,8 @@ def nightscout_log(documents: Documents, path: Path, timezone: str | None) -> Lo
             [scheduled[before].tail(1).assign(s=given_s.min()), scheduled[~before]]
         )
     readings = {"s": utc_s, "is_utc": 1.0, "offset_s": times.offset_s, "glucose": glucose}
-    parts = [pd.DataFrame(readings), _amounts(treatments, given_s), temporary, scheduled]
+    amounts = _amounts(treatments, given_s).assign(offset_s=pd.Series(given_s - given_utc_s))
+    parts = [pd.DataFrame(readings), amounts, temporary, scheduled]
     return Log(
         source="Nightscout",
         events=pd.concat(parts, ignore_index=True),

@@ -164,7 +164,8 @@ def _why_unreadable(
         return None
     given = [cell for cell in cells.unique() if re.match(r"[0.,]*[1-9]", cell)]
     if not given:
-        return None
+        is_worded = is_insulin and cells.str.contains(r"(?i)[1-9][\d.,]* ?(?:i?u|ie|ui)\b").any()
+        return "it has doses among words. Give the units alone." if is_worded else None
     if unit := foreign_unit(name, is_insulin=is_insulin):
         wanted = "insulin in U, or a rate in U/h" if is_insulin else "grams"
         ask = "" if is_insulin else " How many grams are in one differs by country."

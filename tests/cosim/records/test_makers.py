@@ -276,6 +276,30 @@ def test_the_total_of_a_day_that_was_cut_short_gives_no_rate(read):
     assert np.isnan(read(carelink(total, ("00:00:00", {"c4": "0"}))).basal_u_h.iloc[0])
 
 
+def test_a_loops_pulses_run_in_place_of_the_programmed_rate(read):
+    pulse = {"c9": "0.1", "c17": "CLOSED_LOOP_AUTO_BASAL"}
+    record = read(carelink(("07:30:00", pulse), ("07:00:00", pulse), ("06:00:00", {"c4": "2"})))
+    rates = {"06:00": 2, "07:00": 1.2, "07:05": 0, "07:30": 1.2, "07:35": 2}
+    assert by_clock(record.basal_u_h) == pytest.approx(rates)
+
+
+def test_equal_boluses_in_both_passes_of_the_clock_count(read):
+    boluses = [
+        tidepool("bolus", time, normal=1, timezoneOffset=offset)
+        for time, offset in (("12:30", -240), ("13:30", -300))
+    ]
+    assert read(json.dumps(TIDEPOOL[:2] + boluses), name="a.json").bolus_u.sum() == 2
+    times = ("2024-10-27T00:30:00Z", "2024-10-27T01:30:00Z")
+    treatments = [{"eventType": "Bolus", "insulin": 1, "created_at": time} for time in times]
+    text = json.dumps({"entries": [{"sgv": 99, "dateString": times[0]}], "treatments": treatments})
+    assert read(text, name="a.json", timezone="Europe/Berlin").bolus_u.sum() == 2
+
+
+def test_readings_that_jaeb_marks_as_unusable_are_left_out(read):
+    rows = ("1|19AUG25:07:00:00|100|False", "1|19AUG25:07:05:00|40|True")
+    assert read("PtID|DataDtTm|CGM|Unusable", *rows).glucose_mg_dl.tolist() == [100]
+
+
 def test_glookos_daily_total_fills_the_hours_without_a_rate(tmp_path):
     name = "Insulin data/basal_data_1.csv"
     files = GLOOKO | {name: GLOOKO[name].replace('Geplant,600,,"0,8"', "Suspend,240,,")}
@@ -367,6 +391,9 @@ def test_glookos_codes_for_low_and_high_count(read):
         ({"a.csv": CARELINK.replace("(grams)", "(exchanges)")}, "BWZ Carb Input"),
         ({"a.csv": CARELINK.replace("Bolus Volume Delivered", "Bolusmängd")}, "Bolusmängd"),
         ({"a.csv": CARELINK.replace("NORMAL_PUMPING", "Weiter")}, "suspensions"),
+        ({"a.csv": "time,glucose,bolus,basal_u_h\n2024-03-04 07:00,99,4,825"}, "above 50 U/h"),
+        ({"a.csv": "time,glucose,Insulin - s.c.\n2024-03-04 07:00,99,Humulin 6 IU"}, "among words"),
+        ({"a.txt": "PtID|DataDtTm|CGM|Suspend\n1|19AUG25:07:00:00|99|USER_SUSPEND"}, "MiniMed"),
         ({"a.csv": TANDEM_CGM + "\nWhen,Pen insulin\n2024-03-04 07:00,4"}, "Pen insulin"),
         ({**GLOOKO, "basal_data_2.csv": TITLE + "Zeit,Rate\n2024-03-04 07:00,1"}, "table of basal"),
         ({**GLOOKO, "PRIVATE.csv": "when,carbs\n2024-03-04 07:00,45"}, "'carbs'"),
