@@ -197,10 +197,10 @@ def _with_daily_totals(
     rates_u_h: Timed, events: pd.DataFrame, end_s: float, notes: list[str], unread: list[str]
 ) -> Timed:
     """Make each day's basal insulin agree with its total, where a closed loop logs no more."""
-    is_all = events["daily_basal_u"].notna().any()
+    is_all = bool(events["daily_basal_u"].notna().any())
     day_of = events["s"] // _DAY_S
     totals_u = events["daily_basal_u" if is_all else "daily_u"].groupby(day_of).max()
-    is_listed = (events["pulse_u"] > 0) | (is_all & (events["long_acting_u"] > 0))
+    is_listed = (events["pulse_u"] > 0) | ((events["long_acting_u"] > 0) & is_all)
     totals_u = totals_u[(totals_u > 0) & ~totals_u.index.isin(day_of[is_listed])]
     if totals_u.empty:
         return rates_u_h

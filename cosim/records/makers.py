@@ -4,21 +4,17 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-import numpy as np
 import pandas as pd
 
 from cosim.files.columns import (
-    LONG_ACTING_BRANDS,
-    NOT_A_READING,
-    RAPID_BRANDS,
     column_key,
     foreign_unit,
 )
 from cosim.files.grid import parse_numbers
+from cosim.records import quirks
 from cosim.records.events import FIELDS
 from cosim.records.layout import (
     CARBS,
-    LONG_ACTING,
     UNIT,
     UNITS_S,
     Amount,
@@ -31,8 +27,6 @@ from cosim.records.record import DateOrder
 from cosim.records.sections import Section
 from cosim.records.times import UNDATED_START_S, as_index
 
-_PULSE_S = 300  # Closed loops dose every five minutes.
-_LONGEST_PULSE_S = 900
 _Hook = Callable[[pd.DataFrame], None] | None
 
 
@@ -53,163 +47,6 @@ class Maker:
     finish: _Hook = None  # Changes the events.
     harmless: str = "(?!)"  # Columns of insulin or food that repeat others, or were not delivered.
     date_order: DateOrder | None = None
-
-
-def _has(cells: "pd.Series[str]", pattern: str) -> "pd.Series[bool]":
-    return cells.str.contains(pattern, case=False)
-
-
-def _move(rows: pd.DataFrame, where: "pd.Series[bool]", old: str, new: str) -> None:
-    rows[new] = rows[old].where(where, rows.get(new, ""))
-    rows[old] = rows[old].mask(where, "")
-
-
-def _sensor_only(rows: pd.DataFrame) -> None:
-    kinds = rows["kind"].map({kind: column_key(kind) for kind in rows["kind"].unique()})
-    is_other = _has(kinds, f"{NOT_A_READING}|^m?bg$|^cal$")
-    if (is_sensor := kinds.isin(("egv", "cgm", "sgv"))).any():
-        is_other = ~is_sensor & (kinds != "")
-    is_other &= rows["glucose"] != ""
-    rows["note"] = np.where(is_other, "Values that are not a sensor's, left out", "")
-    rows["glucose"] = rows["glucose"].mask(is_other, "")
-
-
-def _carelink(rows: pd.DataFrame) -> None:
-    is_automatic = _has(rows["origin"], "auto_insulin|auto_basal|micro_bolus")
-    is_daily = _has(rows["origin"], "auto_insulin") & _has(rows["time"], "^0?0:00|^12:00.* am")
-    _move(rows, is_daily, "bolus_u", "daily_u")
-    _move(rows, is_automatic, "bolus_u", "pulse_u")
-    _move(rows, _has(rows["duration"], "[1-9]"), "bolus_u", "extended_u")
-    is_programmed = _has(rows["duration"], "[1-9]") & (rows["extended_u"] == "")
-    rows["extended_u"] = rows["extended_u"].mask(is_programmed, "0")
-    _move(rows, _has(rows["kind"], "percent|^p(?:ro|or|our)"), "temporary_u_h", "temporary_percent")
-    rows["duration"] = rows["duration"].mask(rows["lasts"] != "", rows["lasts"])
-    states = [_has(rows["state"], words) for words in ("normal|resum|restart", "suspend")]
-    rows["suspended"] = np.select(states, ["0", "1"], "")
-    for name, word in (("bolus_u", "insulin"), ("carbs_g", "meal")):  # Guardian Connect's log.
-        logged = rows["marker"].str.extract(rf"(?i)^{word}: ?([\d.,]+) ?(?:g\w*|u\w*)?$")[0]
-        rows[name] = logged.fillna(rows[name])
-        rows["marker"] = rows["marker"].mask(logged.notna(), "")
-    is_other = _has(rows["marker"], rf"^(?:insul|meal|mahl|repas|comida|{CARBS}).*[1-9]")
-    is_other |= (rows["state"] != "") & (rows["suspended"] == "")
-    rows["unread"] = np.where(is_other, "Markers or suspensions in other words or units", "")
-    is_unbolused = _has(rows["status"], "^not") & _has(rows["carbs_g"], "[1-9]")
-    rows["note"] = np.where(is_unbolused, "Meals whose bolus was not given, counted as eaten", "")
-    rows["rank"] = -rows.index  # Of two rates at one time, the upper is later.
-
-
-def _old_carelink(rows: pd.DataFrame) -> None:
-    """Its last columns give each event's kind and values, and are never translated."""
-
-    def raw(kind: str, name: str) -> "pd.Series[str]":
-        values = rows["raw"].where(_has(rows["kind"], kind), "")
-        return values.str.extract(rf"\b{name}=(\w+(?:[.,]\d+)?)")[0].fillna("")
-
-    rows["basal_u_h"] = raw("^BasalProfileStart", "RATE")
-    rows["state"] = raw("^ChangeSuspendEnable", "ENABLE")
-    rows[["origin", "status", "marker"]] = ""
-    _carelink(rows)
-    rows.loc[_has(rows["kind"], "(?:Meal|Insulin)Marker"), "unread"] = "Markers of meals or insulin"
-    rows["rank"] = rows.index  # Here the lower is later.
-
-
-def _carelink_times(events: pd.DataFrame) -> None:
-    """An extended bolus is logged when it is set, and again with its amount when it ends."""
-    events.loc[events["pulse_u"].notna(), "duration_s"] = _PULSE_S
-    rows = events[events["extended_u"].notna()].sort_values(["s", "extended_u"])
-    set_s = rows["s"].where(rows["extended_u"] == 0).shift()
-    events.loc[rows.index, "s"] = set_s.where(
-        rows["s"] - set_s < rows["duration_s"] + 600, rows["s"]
-    )
-
-
-def _without_extended(events: pd.DataFrame) -> None:
-    rest_u = (events["bolus_u"] - events["extended_u"].fillna(0)).round(6)
-    events["bolus_u"] = rest_u.where(rest_u >= 0, events["bolus_u"])
-
-
-def _glooko_limits(rows: pd.DataFrame) -> None:
-    codes = {r"^(2001([.,]0*)?|111[.,]10*)$": "High", r"^(1([.,]0*)?|0[.,]10*)$": "Low"}
-    rows["glucose"] = rows["glucose"].replace(codes, regex=True)
-
-
-def _pens(rows: pd.DataFrame) -> None:
-    is_long = _has(rows["kind"], rf"\b(?:{LONG_ACTING})|basal|{LONG_ACTING_BRANDS}")
-    rows["bolus_u"] = rows["bolus_u"].mask(_has(rows["kind"], r"\bprim(?:e|ing)"), "")
-    _move(rows, is_long, "bolus_u", "long_acting_u")
-
-
-def _named_insulin(rows: pd.DataFrame) -> None:
-    rows["kind"] += " " + rows["brand"]
-    _pens(rows)
-    is_rapid = _has(rows["kind"], f"r[aá]pid|fast|short|bolus|schnell|kurz|snel|{RAPID_BRANDS}")
-    rows["unread"] = np.where(~is_rapid & (rows["bolus_u"] != ""), "Doses of unknown insulins", "")
-    rows["bolus_u"] = rows["bolus_u"].where(is_rapid, "")
-
-
-def _suspensions(rows: pd.DataFrame) -> None:
-    is_stopped = _has(rows["kind"], "suspen|sospe|unterbr|onderbr|stop|paus|arr[eê]t")
-    rows["basal_u_h"] = rows["basal_u_h"].mask(is_stopped & (rows["basal_u_h"] == ""), "0")
-    # Where a temporary and an automated rate start together, the temporary one ran.
-    rows["rank"] = _has(rows["kind"], "^temp")
-
-
-def _glooko_basal(events: pd.DataFrame) -> None:
-    """A row without a rate has its units: from a pump over the duration, or else from a pen."""
-    given_u = events["pulse_u"].where(events["basal_u_h"].isna())
-    lasts = events["duration_s"] > 0
-    events["basal_u_h"] = events["basal_u_h"].fillna(given_u[lasts] * 3600 / events["duration_s"])
-    events["long_acting_u"], events["pulse_u"] = given_u[events["duration_s"].isna()], np.nan
-
-
-def _tandem_start(rows: pd.DataFrame) -> None:
-    rows["time"] = rows["time"].mask(rows["time"] == "", rows["start"])
-
-
-def _doses_per_row(events: pd.DataFrame) -> None:
-    starts_s = events["s"].drop_duplicates().sort_values()
-    steps_s = (-starts_s.diff(-1)).where(lambda steps: steps <= _LONGEST_PULSE_S, _PULSE_S)
-    events["duration_s"] = steps_s.reindex(events.index).fillna(_PULSE_S)
-
-
-def _tidepool(rows: pd.DataFrame) -> None:
-    # The download has a local time too, but marks it as UTC.
-    rows["time"] = rows["time"].mask(rows["time"] == "", rows["local"])
-    # It has durations in minutes, where the API has milliseconds.
-    if "duration_ms" in rows and not _has(rows["duration_ms"], r"^\d{5}").any():
-        _move(rows, rows["duration_ms"] != "", "duration_ms", "duration_min")
-    in_utc = rows["zulu"].str.removesuffix("Z") + "Z"
-    rows["time"] = in_utc.where(rows["zulu"] != "", rows["time"])
-    if "basal_u_h" in rows:
-        _suspensions(rows)
-    if "dose" in rows:
-        rows["bolus_u"] = rows["dose"].str.extract(r'(?:^|"total": ?)([\d.]+)')[0].fillna("")
-        rows["kind"] = rows["kind"].str.replace('"actingType"', "")
-        _named_insulin(rows)
-    if "carbs_g" in rows:
-        net = rows["food"].str.extract(r'"carbohydrate": ?\{[^}]*"net": ?([\d.]+)')[0]
-        is_exchanges = _has(rows["food"] + rows["kind"], "exchange")
-        rows["carbs_g"] = net.fillna(rows["carbs_g"]).mask(is_exchanges, "")
-        rows["unsized"] = np.where((rows["food"] != "") & net.isna(), "1", "")
-        rows["unread"] = np.where(is_exchanges, "Meals in exchanges", "")
-
-
-def _nightscout_treatments(rows: pd.DataFrame) -> None:
-    is_basal = _has(rows["kind"], "temp.* basal|combo|suspend")
-    rows["unread"] = np.where(is_basal, "Temporary rates outside Nightscout's JSON", "")
-    rows["bolus_u"] = rows["bolus_u"].mask(_has(rows["kind"], "temp.* basal"), "")
-    _pens(rows)
-
-
-def _jaeb(rows: pd.DataFrame) -> None:
-    _sensor_only(rows)
-    is_unusable = _has(rows["unusable"], "^(?:true|yes|1)$") & (rows["glucose"] != "")
-    rows.loc[is_unusable, ["glucose", "note"]] = "", "Readings marked as unusable, left out"
-    # Copies of a MiniMed's log have programmed rates, which did not run in every mode.
-    rows["unread"] = np.where(rows["pump"] != "", "A MiniMed's modes and suspensions", "")
-    rows["basal_u_h"] = rows["basal_u_h"].mask(_has(rows["basal"], "suspend"), "0")
-    # Most uploaders wrote milliseconds, but Diasend wrote minutes.
-    _move(rows, ~_has(rows["duration_ms"], r"^\d{5}|:"), "duration_ms", "duration_min")
 
 
 _CARELINK: dict[str, str | int] = {
@@ -274,7 +111,7 @@ def _glooko(
 
 def _tidepool_table(kinds: str, fields: Mapping[str, str]) -> Maker:
     mark = f"^tidepool({kinds}):|^({kinds}):.*[:,](zulutime|timezoneoffset),"
-    return Maker("Tidepool", mark, _TIDEPOOL | dict(fields), _tidepool, harmless=".")
+    return Maker("Tidepool", mark, _TIDEPOOL | dict(fields), quirks.tidepool, harmless=".")
 
 
 def _ohio(tag: str, fields: Mapping[str, str]) -> Maker:
@@ -291,39 +128,39 @@ MAKERS = (
             **{"date": 1, "time": 2, "temporary_u_h": 7, "lasts": 9, "bolus_u": 12},
             **{"duration": 13, "carbs_g": 23, "glucose": 30, "kind": 33, "raw": 34},
         },
-        _old_carelink,
+        quirks.old_carelink,
         harmless=".",
     ),
     Maker(
         "CareLink",
         rf":(inde?x|[ií]ndice),({_ANY}){{3,}}[^,]*(isig|bolusvolume|sensorglucose)",
         _CARELINK,
-        _carelink,
-        _carelink_times,
+        quirks.carelink,
+        quirks.carelink_times,
         "s[eé]le[cz]|gewählt|program|estimat|schätz|prime|preset|bwz(?!carbinput)|daily"
         "|number|step|reservoir|unabsorbed|curve|exercise",
     ),
     _glooko(
         f"(?=[^,]*(cgm|mcg|mgc|sensor|capteur)){_IN_UNIT}{_ANY}",
         {"glucose": 1},
-        prepare=_glooko_limits,
+        prepare=quirks.glooko_limits,
     ),
     _glooko(
         f"{_ANY}{_IN_UNIT}({_ANY}){{6}}",
         {"kind": 1, "carbs_g": 3, "bolus_u": 5, "extended_u": 7},
-        prepare=_pens,
-        finish=_without_extended,
+        prepare=quirks.pens,
+        finish=quirks.without_extended,
     ),
     _glooko(
         f"{_ANY}[^,]*min{_ANY}({_ANY}){{4}}",
         {"kind": 1, "duration_min": 2, "basal_u_h": 4, "pulse_u": 5},
-        prepare=_suspensions,
-        finish=_glooko_basal,
+        prepare=quirks.suspensions,
+        finish=quirks.glooko_basal,
     ),
     _glooko(
         f"{_ANY}{_ANY}[^,]*insul{_ANY}",
         {"brand": 1, "bolus_u": 2, "kind": 3},
-        prepare=_named_insulin,
+        prepare=quirks.named_insulin,
     ),
     _glooko(f"[^,]*({CARBS}|kh){_ANY}", {"carbs_g": 1}),
     _glooko(f"(?!.*insul){_ANY}[^,]*({CARBS}|kh){_ANY}({_ANY}){{5}}", {"carbs_g": 2}),
@@ -338,7 +175,7 @@ MAKERS = (
         "Tandem",
         "^(?=.*[:,]eventdatetime,).*[:,]readings(?!.*(basal|bolus|carb))",
         {"time": "^eventdatetime", "glucose": "^readings", "kind": "^description"},
-        _sensor_only,
+        quirks.sensor_only,
     ),
     # The extended part is beside the delivered insulin in t:connect, and within it in Source.
     *(
@@ -346,11 +183,11 @@ MAKERS = (
             "Tandem",
             f"^(?=.*[:,]completiondatetime,)(?=.*[:,]insulindelivered,).*{mark}",
             _TANDEM_BOLUS,
-            _tandem_start,
+            quirks.tandem_start,
             finish,
             "size|request|food|correction|complet|quick",
         )
-        for mark, finish in ((",bolexsize,", None), ("", _without_extended))
+        for mark, finish in ((",bolexsize,", None), ("", quirks.without_extended))
     ),
     Maker(
         "Tandem",
@@ -361,7 +198,7 @@ MAKERS = (
         "Tandem",
         f":{_TANDEM}:({_ANY}){{3}}[^,]*basa+l{_ANY}$",
         {"time": 2, "pulse_u": 3},
-        finish=_doses_per_row,
+        finish=quirks.doses_per_row,
     ),
     Maker("Tandem", "[:,]eventdatetime,(bg|iob)(?!.*(cgm|basal|bolus))|hourlybasal[^:]*:", {}),
     Maker("Tandem", f":{_TANDEM}:({_ANY}){{4}}{_IN_UNIT}{_ANY}$", {}),
@@ -370,8 +207,8 @@ MAKERS = (
         "Tandem",
         f":bol(us|o):({_ANY}){{3}}{_IN_UNIT}({_ANY}){{16}}$",
         dict(zip(_TANDEM_BOLUS, (5, 10, 6, 12, 15, 16), strict=True)),
-        _tandem_start,
-        _without_extended,
+        quirks.tandem_start,
+        quirks.without_extended,
         ".",
     ),
     _tidepool_table("cbg|cgm", {"glucose": "^value$", "unit": "^units$"}),
@@ -409,7 +246,7 @@ MAKERS = (
         "Nightscout",
         f":date,time,glucose({UNIT}),type,device,",
         {"date": 0, "time": 1, "glucose": 2, "kind": 3},
-        _sensor_only,
+        quirks.sensor_only,
     ),
     Maker(
         "Nightscout",
@@ -419,13 +256,13 @@ MAKERS = (
             **{"date": "^date$", "time": "^(time|createdat)$", "kind": "^eventtype"},
             **{"bolus_u": "^insulinu?$", "carbs_g": "^carbsg?$"},
         },
-        _nightscout_treatments,
+        quirks.nightscout_treatments,
     ),
     Maker(  # Its carbohydrate is in servings for some people, and in grams for others.
         "HUPA-UCM",
         ":time,glucose,.*basalrate,bolusvolumedelivered,carbinput,",
         {"time": 0, "glucose": 1, "pulse_u": "^basalrate", "bolus_u": "^bolus"},
-        finish=_doses_per_row,
+        finish=quirks.doses_per_row,
     ),
     _ohio("glucoselevel", {"glucose": "^value$"}),
     _ohio("basal", {"basal_u_h": "^value$"}),
@@ -437,7 +274,7 @@ MAKERS = (
         "Jaeb",
         "^(?=.*[:,](ptid|deidentid),).*[:,]((device|data|display|event|utc|local)(dt)?tm|displaytime),",
         _JAEB,
-        _jaeb,
+        quirks.jaeb,
         harmless="expected|recommend|rec(?!id)|sup+r|percent|unknown|correction|target",
     ),
 )

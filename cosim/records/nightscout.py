@@ -223,7 +223,7 @@ def _amounts(treatments: Documents, given_s: Floats) -> pd.DataFrame:
         "duration_s": duration[is_combo] * 60,
         "extended_u": treatments.where(is_combo).amounts("relative") * duration[is_combo] / 60,
     }
-    return pd.concat([pd.DataFrame(doses), pd.DataFrame(extended)])
+    return pd.concat([pd.DataFrame(doses), pd.DataFrame(extended, np.flatnonzero(is_combo))])
 
 
 class Schedule(NamedTuple):
