@@ -238,10 +238,13 @@ def _if_there_is_time(sweep: Callable[[Harness], Outcome], harness: Harness) -> 
     try:
         return if_it_applies(sweep, harness)
     except Breakdown as breakdown:
-        if sweep is not clock_change or harness.has_seen(breakdown):
+        if harness.has_seen(breakdown):
             raise
         outcome = explain(harness, breakdown)
-        return replace(outcome, cause=f"{outcome.cause} after a clock change")
+        changes = [each.clock_change for each in outcome.probe.scripts] if outcome.probe else []
+        if any(by and at <= (breakdown.minute or 0) for at, by in changes):
+            return replace(outcome, cause=f"{outcome.cause} after a clock change")
+        return outcome
 
 
 SWEEPS = tuple(
