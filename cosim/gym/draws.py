@@ -38,6 +38,13 @@ class Draw(Settings):
     # The SD of the logarithm of each setting's error, or a list of factors.
     profile_error: dict[str, LogSd | Factors] = {}
 
+    @field_validator("patient")
+    @classmethod
+    def _names_someone(cls, patient: Any) -> Any:
+        if patient == ():
+            raise ValueError("the list is empty. Name a patient, or give True for the whole cohort")
+        return patient
+
     @field_validator("profile_error", mode="before")
     @classmethod
     def _by_setting(cls, errors: Any) -> Any:
@@ -72,13 +79,16 @@ class Lottery:
                 f"{world.model.name} has no parameter 'fastingGlucose' to start from. Remove "
                 "'start_mg_dl'."
             )
+        if draw.start_mg_dl and "fastingGlucose" in world.scenario.parameters:
+            raise InputError("The scenario sets 'fastingGlucose'. Remove that or 'start_mg_dl'.")
 
     def open(self, patients: Integers, seed: int, number: int) -> Master:
         """Return the draw of that `number`. `patients`, one for each group, may be replaced."""
         draw, groups = self._draw, len(patients)
         rng = np.random.default_rng([seed, number])
-        if draw.patient:
-            patients = np.resize(rng.permutation(self._rows), groups)
+        repeats = np.arange(groups) // len(self._world.cohort)  # As in a trial.
+        if draw.patient:  # A list may name a patient twice, who must not repeat the same days.
+            patients, repeats = np.resize(rng.permutation(self._rows), groups), np.arange(groups)
         cohort = self._world.cohort.take(patients)
         cohort = replace(cohort, profile=self._with_errors(cohort.profile, rng))
         if draw.start_mg_dl:
@@ -86,7 +96,7 @@ class Lottery:
         scenarios = self._draw_scenarios(cohort, rng)
         own = np.arange(groups).repeat(self._twins)
         world = replace(self._world, cohort=cohort)
-        return Master(world, own, own, [scenarios[group] for group in own])
+        return Master(world, own, repeats[own], [scenarios[group] for group in own])
 
     def _with_errors(self, profile: Profile, rng: np.random.Generator) -> Profile:
         wrong = {

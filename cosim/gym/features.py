@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import fields
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,27 +27,33 @@ class Feature(NamedTuple):
     high: float
     centre: float
     spread: float
+    probed: tuple[float, ...]  # Quantiles of the values on which a user's function is tried.
     in_daily_doses: bool = False  # The spread is a share of the patient's daily dose.
 
 
 FEATURES = {
-    "cgm_mg_dl": Feature(0, 1000, 140, 100),  # The last reading that arrived.
-    "cgm_trend_mg_dl_min": Feature(-200, 200, 0, 3),  # Over the last step; 0 beside a gap.
-    "cgm_missed": Feature(0, 1, 0, 1),
-    "announced_carbs_g": Feature(0, 2000, 0, 80),
-    "insulin_u": Feature(0, 1000, 0, 0.03, True),  # Rapid insulin delivered in the last step.
-    "long_acting_u": Feature(0, 300, 0, 1, True),
-    "glucagon_ug": Feature(0, 3000, 0, 200),
-    "minute_of_day": Feature(0, DAY_MIN, 720, 720),
-    "insulin_on_board_u": Feature(-200, 2000, 0, 0.2, True),  # Beyond the basal rate.
-    "carbs_on_board_g": Feature(0, 2000, 0, 80),
-    "announced_exercise": Feature(0, 1, 0, 1),
-    "weight_kg": Feature(0, 500, 65, 40),
-    "basal_u_h": Feature(0, 100, 1, 1),
-    "carb_ratio_g_u": Feature(0, 1000, 12, 15),
-    "correction_mg_dl_u": Feature(0, 5000, 50, 70),
-    "daily_dose_u": Feature(0, 2000, 45, 40),
+    "cgm_mg_dl": Feature(0, 1000, 140, 100, (40, 70, 140, 250, 600)),  # The last that arrived.
+    # Over the last step; 0 beside a gap.
+    "cgm_trend_mg_dl_min": Feature(-200, 200, 0, 3, (-20, -3, 0, 0, 3, 20)),
+    "cgm_missed": Feature(0, 1, 0, 1, (0, 1.4)),
+    "announced_carbs_g": Feature(0, 2000, 0, 80, (0, 0, 20, 80, 300)),
+    # Rapid insulin delivered in the last step.
+    "insulin_u": Feature(0, 1000, 0, 0.03, (0, 0, 0.2, 2, 30), True),
+    "long_acting_u": Feature(0, 300, 0, 1, (0, 0, 20, 150), True),
+    "glucagon_ug": Feature(0, 3000, 0, 200, (0, 0, 100, 1000)),
+    "minute_of_day": Feature(0, DAY_MIN, 720, 720, (0, DAY_MIN)),
+    # Beyond the basal rate.
+    "insulin_on_board_u": Feature(-200, 2000, 0, 0.2, (-3, 0, 2, 8, 40), True),
+    "carbs_on_board_g": Feature(0, 2000, 0, 80, (0, 0, 20, 80, 300)),
+    "announced_exercise": Feature(0, 1, 0, 1, (0, 0, 1)),
+    "weight_kg": Feature(0, 500, 65, 40, (15, 65, 160)),
+    "basal_u_h": Feature(0, 100, 1, 1, (0.05, 0.5, 1.5, 5)),
+    "carb_ratio_g_u": Feature(0, 1000, 12, 15, (2, 10, 20, 80)),
+    "correction_mg_dl_u": Feature(0, 5000, 50, 70, (5, 35, 80, 400)),
+    "daily_dose_u": Feature(0, 2000, 45, 40, (5, 30, 60, 200)),
 }
+_WHOLE = ("cgm_missed", "minute_of_day")
+_PROBED = 251  # Invented patients. No history is likely to be as long, which would hide its axis.
 _CGM, _TREND, _MISSED, _CARBS, _INSULIN, _LONG_ACTING, _GLUCAGON, _CLOCK = range(8)
 _INSULIN_ON_BOARD, _CARBS_ON_BOARD, _EXERCISE, _WEIGHT, _BASAL = range(8, 13)
 # The rows that follow the features.
@@ -122,22 +129,33 @@ class Probe(NamedTuple):
 
 
 def probe(function: ObservationFunction) -> Probe:
-    slots, asked = 16, {}
+    """Raises `InputError` if a row depends on the other patients, or on an earlier call."""
+    asked = {}
 
-    def waves(name: str, count: int) -> Singles:
-        low, high, centre, spread, _ = FEATURES[name]
-        wave = np.sin(np.arange(count) * 2.4 + len(name)).reshape(slots, -1)
-        least = low if low else min(centre, spread) / 4
-        return np.clip(centre + 0.8 * spread * wave, least, high).astype(np.float32)
-
-    def history(name: str, steps: int) -> Singles:
+    def history(slots: int, name: str, steps: int) -> Singles:
         if name not in FEATURES:
             raise InputError(f"There is no observation '{name}'. {suggest(str(name), FEATURES)}")
         asked[split_history(f"{name}[{steps}]")] = True
-        return waves(name, slots * steps)
+        return _invented(name, steps)[:slots]
 
-    values = call(function, Seen(np.hstack([waves(name, slots) for name in FEATURES]), history))
-    return Probe(values.shape[1], tuple(asked), (np.cos(np.arange(slots)) @ values).tolist())
+    now = np.hstack([_invented(name, 1) for name in FEATURES])
+    values, few = (call(function, Seen(now[:n], partial(history, n))) for n in (_PROBED, 13))
+    if few.shape[1] != values.shape[1] or not np.allclose(few, values[:13], rtol=1e-3, atol=1e-4):
+        raise InputError(
+            f"The observation function '{function_name(function)}' gives a patient other values "
+            "in another batch or call, so a trial could not repeat it. Work on each row alone, "
+            "with no state and no random numbers."
+        )
+    fingerprint = np.cos(np.arange(_PROBED)) @ np.arcsinh(values, dtype=float)
+    return Probe(values.shape[1], tuple(asked), fingerprint.tolist())
+
+
+def _invented(name: str, steps: int) -> Singles:
+    """Return a history of the shape (patient, step). Raw PCG64 is the same in every NumPy."""
+    shares = np.random.PCG64(list(name.encode())).random_raw((steps, _PROBED)).T[:, ::-1] / 2**64
+    quantiles = FEATURES[name].probed
+    values = np.interp(shares, np.linspace(0, 1, len(quantiles)), quantiles)
+    return (np.floor(values) if name in _WHOLE else values).astype(np.float32)
 
 
 def described(function: ObservationFunction) -> dict[str, Any]:
@@ -226,7 +244,7 @@ class Features(Stateful):
         values = self._history(name, steps) if steps else now[:, self._names.index(name), None]
         if not self._normalize:
             return values
-        *_, centre, spread, in_daily_doses = FEATURES[name]
+        _, _, centre, spread, _, in_daily_doses = FEATURES[name]
         unit = np.maximum(self._profile.daily_dose_u[:, None], 1.0) if in_daily_doses else 1.0
         return np.tanh((values - centre) / np.float32(spread * unit))
 

@@ -114,6 +114,7 @@ class Task(Stateful):
         self._is_plain, self._cost = settings.has_plain_actions, settings.cost
         self._cost_below_mg_dl = settings.cost_below_mg_dl
         self._score = settings.reward.__call__ if isinstance(settings.reward, Reward) else None
+        self._has_own = bool(self._cost or not self._score)
         self._inputs = {name: i for i, name in enumerate(self._names) if name not in Dose._fields}
         self._true_state = TrueState(len(master.names)) if settings.true_state else None
         self.ends = 0  # How many episodes the last step found at their end.
@@ -159,7 +160,7 @@ class Task(Stateful):
     def act(self, actions: Any) -> tuple[Singles, PerPatient, Mask, Mask, PerPatient]:
         """Step the active slots. Return observations, rewards, both kinds of end, and costs."""
         master, interface, values = self.master, self.interface, self._checked(actions)
-        decided = None
+        decided, stepped = None, master.active.copy() if self._has_own else None
         if self._is_plain:
             for column, row in self._rows:
                 row[:] = values[:, column]
@@ -186,17 +187,28 @@ class Task(Stateful):
             cost,
         )
         if self._cost:
-            cost = self._own(self._cost)
+            cost = self._own("cost", self._cost, stepped)
         if self._score:
             failed = terminated if self.ends else None
             reward = self._score(Step(self.plasma_mg_dl, master, interface, failed, decided))
         else:
-            reward = self._own(cast(RewardFunction, self._reward))
+            reward = self._own("reward", cast(RewardFunction, self._reward), stepped)
         return observation, reward, terminated, truncated, cost
 
-    def _own(self, function: RewardFunction) -> PerPatient:
-        values = np.empty(len(self.plasma_mg_dl))
-        values[:] = function(self.plasma_mg_dl.copy(), self.master.observe())
+    def _own(self, kind: str, function: RewardFunction, stepped: Mask | None) -> PerPatient:
+        """Return a user's reward or cost. Only the slots that have `stepped` count."""
+        answer = function(self.plasma_mg_dl.copy(), self.master.observe())
+        values = np.array(answer, dtype=float).ravel()
+        if len(values) != len(self.plasma_mg_dl):
+            raise InputError(
+                f"The {kind} function must return a number for each of the "
+                f"{len(self.plasma_mg_dl)} patients, but returned {answer!r:.80}."
+            )
+        if not np.isfinite(values[stepped]).all():
+            raise InputError(
+                f"The {kind} function returned NaN or infinity. Mend it: a reading is NaN if it "
+                "was missed, and on the step in which a patient fails."
+            )
         return values
 
     def observe(self) -> Singles:

@@ -73,7 +73,9 @@ class GlucoseVectorEnv(Branching, VectorEnv[Observations, Any, Any]):
         self._everyone = np.ones(num_envs, dtype=bool)
         self._ended: Mask | None = None
         self._started = False
-        self._steps_left = -1  # Until all episodes are cut short for a new draw.
+        # Slots that restart alone never end together again, so all are cut short for a new draw.
+        self._steps_per_draw = -1 if wait_for_reset else self.world.n_steps
+        self._steps_left = -1
 
     @property
     def master(self) -> Master:
@@ -174,9 +176,7 @@ class GlucoseVectorEnv(Branching, VectorEnv[Observations, Any, Any]):
         if self._lottery and which.all():
             self._take((int(self._seeds[0]), 0 if is_reseeded else self._key[1] + 1))
             self._episodes[:] = self._episodes.max()  # Twins meet again.
-            self._steps_left = (
-                -1 if self.autoreset_mode is AutoresetMode.DISABLED else self.world.n_steps
-            )
+            self._steps_left = self._steps_per_draw
         self._task.restart(which, self._seeds, self._episodes)
         if self._ended is not None:
             waiting = self._ended & ~which

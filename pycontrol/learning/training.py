@@ -21,6 +21,7 @@ from cosim.master.setup import World
 from pycontrol.learning.evaluation import BENCHMARK_SEEDS, held_out_outcomes
 from pycontrol.learning.policy import Arrays, Policy, load_policy, read_archive, write_archive
 from pycontrol.learning.recipe import ALGORITHMS, Recipe, load_recipe, parse_recipe
+from pycontrol.plugins.observing import answer_alike
 
 VERSION = 1  # Of a checkpoint.
 CHECKPOINT_EVERY_S = 10.0
@@ -61,6 +62,7 @@ class Workspace:
         self._recipe, self._held = recipe.as_data(), ExitStack()
         self.evaluations: list[dict[str, float]] = []
         self.cpu_s = 0.0
+        self._function: dict[str, Any] | None = None  # The user's observations, as described.
 
     def __enter__(self) -> Self:
         self._held.enter_context(locked(self._folder, self._folder))
@@ -74,6 +76,7 @@ class Workspace:
         import torch
         from torch.utils.tensorboard import SummaryWriter
 
+        self._function = learner.policy().description.function
         if self._checkpoint.exists():
             remedy = f"Delete {self._folder} to start again, or choose another output."
             about, arrays = read_archive(self._checkpoint, "checkpoint", VERSION, remedy)
@@ -82,6 +85,11 @@ class Workspace:
                 raise InputError(
                     f"{self._folder} holds unfinished training of a recipe that differs in "
                     f"'{changed[0]}'. To resume it, give that recipe. {remedy}"
+                )
+            if not answer_alike(about.get("function"), self._function):
+                raise InputError(
+                    f"{self._folder} holds unfinished training on an observation function that "
+                    f"gave other values. To resume it, undo the change. {remedy}"
                 )
             torch.set_rng_state(torch.tensor(arrays.pop("torch_generator")))
             learner.steps = about["steps"]
@@ -97,6 +105,7 @@ class Workspace:
         about = {
             "version": VERSION,
             "recipe": self._recipe,
+            "function": self._function,
             "steps": learner.steps,
             "cpu_s": self.cpu_s,
             "evaluations": self.evaluations,
@@ -197,7 +206,6 @@ def _check_start(start: Policy, fresh: Policy) -> None:
     for key, own, wanted in (
         ("algorithm", has.recipe["algorithm"], wants.recipe["algorithm"]),
         ("therapy", has.therapy, wants.therapy),
-        ("observation function", has.function, wants.function),
         ("actions", has.actions, wants.actions),
     ):
         if own != wanted:
@@ -205,6 +213,11 @@ def _check_start(start: Policy, fresh: Policy) -> None:
                 f"{start.source} has the {key} {own}, but the recipe has {wanted}. "
                 "Start from it with the recipe that made it."
             )
+    if not answer_alike(has.function, wants.function):
+        raise InputError(
+            f"{start.source} and the recipe differ in their observation function. Give 'observe' "
+            "as it was when that policy was trained."
+        )
     start.check_step(wants.step_min)
     start.check_layout(wants.observations, {name: w.shape for name, w in fresh.weights.items()})
 

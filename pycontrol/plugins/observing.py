@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from cosim.errors import InputError
-from cosim.gym.features import ObservationFunction, probe
+from cosim.gym import features
+from cosim.gym.features import ObservationFunction
 from pycontrol.plugins.faults import blamed_on
 from pycontrol.plugins.importing import import_module_of
 
@@ -23,6 +24,12 @@ def load_function(spec: FunctionChoice, folder: Path = Path()) -> ObservationFun
     if not callable(function):
         raise InputError(f"'{spec}' is no function. Write it as FILE.py:NAME or MODULE:NAME.")
     return function
+
+
+def answer_alike(one: Mapping[str, Any] | None, other: Mapping[str, Any] | None) -> bool:
+    """Compare two described functions, whatever their names. Machines round differently."""
+    has, wants = (each["fingerprint"] if each else [] for each in (one, other))
+    return len(has) == len(wants) and np.allclose(has, wants, rtol=1e-4, atol=1e-4)
 
 
 def matching_function(
@@ -41,8 +48,8 @@ def matching_function(
         )
     function = load_function(spec, folder)
     with blamed_on(f"The observation function '{name}'"):
-        has, wants = probe(function).fingerprint, described["fingerprint"]
-    if len(has) != len(wants) or not np.allclose(has, wants, rtol=1e-4, atol=1e-4):
+        given = features.described(function)
+    if not answer_alike(given, described):
         raise InputError(
             f"{policy} was trained on '{name}', which gave other values than this function does. "
             "Use the function as it was in training, or train again."

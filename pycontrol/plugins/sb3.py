@@ -65,6 +65,7 @@ _FAMILIES = {  # By the module of the policy's class.
     "stable_baselines3.td3.policies": Family(
         ("actor.mu",), ("actor_target", "critic"), "ReLU", True
     ),
+    "stable_baselines3.dqn.policies": Family(("q_net",), ("q_net_target",), "ReLU", False),
 }
 
 
@@ -77,7 +78,8 @@ class Actor:
     mean_limit: float
     squashes: bool
     observation_bounds: Floats  # Shape (2, inputs).
-    action_bounds: Floats  # Shape (2, outputs).
+    action_bounds: Floats  # Shape (2, actions).
+    is_discrete: bool  # The one action is the number of the largest output.
     last_observations: Floats | None  # As the policy saw them. Shape (environments, inputs).
     trained_with: dict[str, Any]  # What the environment noted on a space that no wrapper replaced.
     has_own_observations: bool  # The observation space has that note.
@@ -90,6 +92,8 @@ class Actor:
             values = ACTIVATIONS[self.activation](values @ weights + biases)
         weights, biases = self.layers[-1]
         values = np.clip(values @ weights + biases, -self.mean_limit, self.mean_limit)
+        if self.is_discrete:
+            return values.argmax(axis=1, keepdims=True).astype(float)
         if self.squashes:
             values = low + (np.tanh(values) + 1) / 2 * (high - low)
         return np.clip(values, low, high)
@@ -140,7 +144,7 @@ def _actor(data: Mapping[str, Any], tensors: dict[str, Floats]) -> Actor:
     family = _FAMILIES.get(data["policy_class"]["__module__"])
     extractor = settings.get("features_extractor_class", "FlattenExtractor")
     if not family or "FlattenExtractor" not in extractor:
-        raise _unsupported("its policy is not a plain MlpPolicy of PPO, A2C, SAC, TD3 or DDPG")
+        raise _unsupported("its policy is not a plain MlpPolicy of PPO, A2C, SAC, TD3, DDPG or DQN")
     activation = re.sub(
         r"<class 'torch\.nn\.modules\.activation\.(\w+)'>",
         r"\1",
@@ -148,9 +152,10 @@ def _actor(data: Mapping[str, Any], tensors: dict[str, Floats]) -> Actor:
     )
     if activation not in ACTIVATIONS:
         raise _unsupported(f"its activation {activation} is none of {', '.join(ACTIVATIONS)}")
-    observation_bounds, action_bounds = (
-        _bounds(data[space]) for space in ("observation_space", "action_space")
-    )
+    observation_bounds, actions = _bounds(data["observation_space"]), data["action_space"]
+    # Without the environment's note, nothing says what a wrapper's choices stood for.
+    is_discrete = "spaces.discrete.Discrete" in actions[":type:"] and "glucofmu" in actions
+    action_bounds = np.array([[0.0], [int(actions["n"]) - 1]]) if is_discrete else _bounds(actions)
 
     # A state dictionary lists the layers of a module in their order.
     names = [
@@ -175,6 +180,7 @@ def _actor(data: Mapping[str, Any], tensors: dict[str, Floats]) -> Actor:
         squashes=family.squashes or bool(settings.get("squash_output")),
         observation_bounds=observation_bounds,
         action_bounds=action_bounds,
+        is_discrete=is_discrete,
         last_observations=_values(data.get("_last_obs"), observation_bounds.shape[1]),
         trained_with=dict(notes[0] or notes[1] or {}),
         has_own_observations=bool(notes[0]),

@@ -1,4 +1,5 @@
 import copy
+from itertools import count
 
 import gymnasium
 import numpy as np
@@ -9,12 +10,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from cosim.errors import InputError
 from cosim.gym.decisions import Decisions
-from cosim.gym.features import FEATURES
+from cosim.gym.features import FEATURES, probe
 
 ID = "cosim:Glucose-v0"
 MEAL = {"meals": [{"minute": 30, "carbs_g": 60}]}
 STUCK = {"base": "random-meals", "faults": [{"kind": "stuck", "minute": 60, "duration_min": 200}]}
 PENS = {"therapy": "pens", "actions": "relative_bolus"}
+CALLS = count()
 
 
 def play(envs, actions, seed=0):
@@ -197,6 +199,68 @@ def test_no_patient_is_replaced_in_the_middle_of_an_episode(mode):
     assert envs.patient_names == names[1]
 
 
+def test_draws_go_on_when_the_user_resets_each_slot_as_it_ends():
+    draw = {"profile_error": 0.2}
+    envs = gymnasium.make_vec(ID, 2, draw=draw, days=0.25, autoreset_mode="Disabled")
+    envs.reset(seed=0)
+    drawn, failures = set(), 0
+    for _ in range(3 * 72):
+        drawn.add(envs.profile.basal_u_h[1])
+        _, _, terminated, truncated, _ = envs.step([30, 0.5])
+        failures += terminated[0]
+        if (ended := terminated | truncated).any():
+            envs.reset(options={"reset_mask": ended})
+    assert (len(drawn), failures >= 3) == (3, True)
+
+
+def test_a_draw_of_other_things_keeps_each_patients_meals_and_noise():
+    plain, drawn = (
+        play(gymnasium.make_vec(ID, 4, cohort="adult#001,adult#002", **options), [1.0] * 120)[0]
+        for options in ({}, {"draw": {"profile_error": 0.2}})
+    )
+    assert_array_equal(drawn, plain)
+
+
+@pytest.mark.parametrize("kind", ["reward", "cost"])
+def test_a_users_reward_or_cost_must_be_a_number_for_each_patient(kind):
+    with pytest.raises(InputError, match=f"{kind} function must return a number for each"):
+        play(gymnasium.make_vec(ID, 2, **{kind: lambda plasma, _: plasma.mean()}), [1.0])
+    on_readings = gymnasium.make_vec(ID, 2, **{kind: lambda _, seen: seen.cgm_mg_dl})
+    with pytest.raises(InputError, match=f"{kind} function returned NaN"):
+        play(on_readings, [30.0] * 100)
+
+    def of_the_living(plasma, _):  # A slot that waits for its reset earns nothing anyway.
+        return np.where(envs.master.active | (len(ends) == 0), plasma, np.nan)
+
+    ends = []
+    envs = gymnasium.make_vec(
+        ID, 2, autoreset_mode="Disabled", wait_for_reset=True, **{kind: of_the_living}
+    )
+    envs.reset(seed=0)
+    while len(ends) < 2:
+        _, rewards, terminated, _, info = envs.step([30, 1])
+        ends += [(rewards[0], info["cost"][0])] if terminated[0] else []
+    assert ends[1] == (0, 0)
+
+
+@pytest.mark.parametrize(
+    ("name", "edit"),
+    [
+        ("cgm_mg_dl", lambda x: x.clip(54, None)),
+        ("cgm_mg_dl", lambda x: x.clip(None, 400)),
+        ("minute_of_day", lambda x: x * (x < 23 * 60)),
+        ("insulin_on_board_u", lambda x: x.clip(0, None)),
+        ("insulin_on_board_u", lambda x: x.clip(None, 15)),
+        ("announced_carbs_g", lambda x: np.where(x == 0, -1, x)),
+        ("weight_kg", lambda x: x.clip(30, None)),
+    ],
+)
+def test_a_fingerprint_shows_an_edit_at_the_edge_of_real_values(name, edit):
+    before = probe(lambda seen: getattr(seen, name)).fingerprint
+    assert probe(lambda seen: seen.history(name, 9)[:, -1]).fingerprint == before
+    assert probe(lambda seen: edit(getattr(seen, name))).fingerprint != pytest.approx(before, 1e-3)
+
+
 def test_transitions_between_decisions_lose_no_reward():
     envs = Decisions(gymnasium.make_vec(ID, 1, observations="meals", days=2, **PENS), 1e12)
     _, rewards, *_, infos = play(envs, [0.0] * 575)
@@ -213,12 +277,19 @@ def test_transitions_between_decisions_lose_no_reward():
         ({"observations": {"past_hour": 1}}, "mean 'past_hours'"),
         ({"observations": lambda seen: 1.0}, "a row for each patient"),
         ({"observations": lambda seen: seen.cgm_mg_dl * np.nan}, "NaN"),
+        ({"observations": lambda seen: seen.cgm_mg_dl - seen.cgm_mg_dl.mean()}, "each row alone"),
+        ({"observations": lambda seen: seen.cgm_mg_dl + next(CALLS)}, "no state"),
         ({"observations": "meals"}, "go together"),
         ({"observations": "meals", "actions": "relative_bolus"}, "pens"),
         ({"actions": {"level": 3}}, "mean 'levels'"),
         ({"reward": "smoth"}, "mean 'smooth'"),
         ({"reward": "lopez-palau"}, "needs the observations"),
         ({"draw": {"patient": "adult#99"}}, "no patient"),
+        ({"draw": {"patient": []}}, "list is empty"),
+        (
+            {"draw": {"start_mg_dl": 90}, "scenario": {"parameters": {"fastingGlucose": 150}}},
+            "sets",
+        ),
         ({"draw": {"start_mg_dl": 7}}, "start_mg_dl"),
         ({"draw": {"profile_error": {"basal": 0.1}}}, "no 'basal'"),
         ({"twins": 3}, "multiple of twins"),

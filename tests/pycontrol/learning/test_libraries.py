@@ -76,6 +76,23 @@ def test_a_model_on_a_users_function_doses_in_a_trial_as_in_training(tmp_path):
         load_controller("agent.zip:observe=other.py:view", folder=tmp_path)
 
 
+@pytest.mark.parametrize("algorithm", ["PPO", "DQN"])
+def test_a_model_on_levels_doses_in_a_trial_as_in_training(algorithm, tmp_path):
+    import stable_baselines3
+
+    env = glucofmu.sb3_env(1, SHORT | {"observations": "averages", "actions": {"levels": 31}})
+    model = getattr(stable_baselines3, algorithm)("MlpPolicy", env, seed=0)
+    model.save(tmp_path / "agent.zip")
+    env.seed(0)
+    observations, plasma, is_over = env.reset(), [], False
+    while not is_over:
+        action = model.predict(observations, deterministic=True)[0]
+        observations, _, (is_over,), (info,) = env.step(action)
+        plasma.append(info["plasma_glucose_mg_dl"])
+    trial = trial_mg_dl(tmp_path / "agent.zip", **SHORT)[1 : len(plasma), 0]
+    assert_allclose(trial, plasma[:-1], rtol=1e-6)
+
+
 def test_vec_normalize_on_a_functions_values_is_not_left_out_in_silence(tmp_path):
     from stable_baselines3 import PPO
     from stable_baselines3.common.vec_env import VecNormalize

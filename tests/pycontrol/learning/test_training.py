@@ -71,6 +71,22 @@ def test_a_sudden_end_resumes_from_the_last_checkpoint(tiny_recipe, out, monkeyp
     assert Policy.read(out).description.training["steps"] == 2048
 
 
+def test_training_never_goes_on_with_an_edited_function(tiny_recipe, out, tmp_path, monkeypatch):
+    def recipe(scale, name="view", **changes):
+        (tmp_path / "mine.py").write_text(f"def {name}(seen): return seen.cgm_mg_dl / {scale}")
+        return tiny_recipe(observe=f"{tmp_path / 'mine.py'}:{name}", steps=512, **changes)
+
+    monkeypatch.setattr(training, "CHECKPOINT_EVERY_S", 0)
+    with pytest.raises(SystemExit):
+        train(recipe(100), out, progress=stop_at(512, sys.exit))
+    with pytest.raises(InputError, match="gave other values"):
+        train(recipe(200), out)
+    assert train(recipe(100), out).resumed_at == 512
+    with pytest.raises(InputError, match="differ in their observation function"):
+        train(recipe(200, start_from=str(out)), tmp_path / "tuned")
+    assert train(recipe(100, "renamed", start_from=str(out)), tmp_path / "tuned").path.exists()
+
+
 @pytest.mark.parametrize("optimiser", ["soap", "adam"])
 def test_a_checkpoint_holds_the_networks_and_the_optimiser(tiny_recipe, optimiser):
     recipe = tiny_recipe(learning={"optimiser": optimiser})
