@@ -74,8 +74,8 @@ CONTROLLERS = {
     "this, so the law is ours.",
     "mdi-r2r": "As mdi-ilc, with carb ratios learnt run to run, and meal corrections. Ours too.",
     "sac-ilc-paper": "The paper's state, reward and hyperparameters, on mdi-ilc's long-acting "
-    "dose. It learns when to inject far better than how much, and settles on its largest dose. "
-    "The paper gives neither that limit nor the length of training, so both are ours.",
+    "dose with a lower target. One agent serves all ten. The paper gives no dose range, discount "
+    "or length of training, so ours were chosen on other patients.",
     "sac-ilc": "Our agent, trained on sampled patients with scenario B's meals. Its first "
     "long-acting dose comes from the profile.",
 }

@@ -63,7 +63,8 @@ CONTROLLERS = {
     CONTINUOUS: "Ziegler–Nichols PID that reads true glucose every minute.",
     DISCRETE: "Ziegler–Nichols PID on the noisy sensor, every 15 minutes, in steps of 10 mU/min.",
     "ppo-paper": "The paper's state, 16 rates, GRU of 350 and hyperparameters. The sizes of the "
-    "rewards, the learning rate and the length of training are ours.",
+    "rewards, the learning rate and the length of training are ours, and in type 1 were chosen on "
+    "the validation patients.",
     _OURS: "Our specialists, one for each type and route; none is the general policy, ppo. Each is "
     "a small feed-forward network on averages of its readings and insulin, with the paper's sensor "
     "and step, and no clock. It may give 0 to 30 U/h, as a pump can, where the others give their "

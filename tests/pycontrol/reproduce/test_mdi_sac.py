@@ -16,6 +16,9 @@ def test_the_command_runs_every_arm_and_says_whose_patients_these_are(tmp_path, 
     tir = published.groupby(["scenario", "controller"])["tir"].mean().unstack()
     assert list(tir.index) == ["mdi-a", "mdi-b", "mdi-c"]
     assert ((tir["mdi"] < tir["mdi-ilc"]) & (tir["mdi-ilc"] < tir["sac-ilc"])).all()
+    papers = published[published["controller"] == "sac-ilc-paper"].groupby("scenario")
+    assert (papers["tir"].mean() > tir["mdi-ilc"] + 8).all()
+    assert (papers["tbr70"].mean() < 7).all()
     assert set(outcomes[outcomes["variant"] == "mvp-ten"]["model"]) == {"mvp"}
 
     report = (tmp_path / "report.html").read_text()

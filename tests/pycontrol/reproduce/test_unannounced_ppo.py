@@ -33,6 +33,14 @@ def test_ppo_matches_the_paper_and_is_steadier_than_both_pids(outcomes, model, t
     assert rank_sum_p(ppo["tir"].to_numpy(), discrete["tir"].to_numpy(), comparisons=6) < 0.05
 
 
+def test_the_papers_agent_nears_what_its_rates_allow_in_type_1(outcomes):
+    paper, capped = (
+        outcomes.loc["published", "sorensen-t1d", name] for name in ("ppo-paper", "ppo-capped")
+    )
+    assert paper["tir"].mean() >= capped["tir"].mean() - 1
+    assert paper["tbr70"].mean() <= 0.3
+
+
 def test_every_controller_does_worse_under_the_skin(outcomes):
     tir = (
         outcomes["tir"]
