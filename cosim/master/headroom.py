@@ -32,9 +32,11 @@ def held_mg_dl_u(weight_kg: Any, carb_ratio_g_u: Any, daily_dose_u: Any) -> Any:
 
 
 @register_jitable
-def safe_to_hold_u_h(spare_mg_dl: Any, mg_dl_u: Any, on_board_u: Any) -> Any:
+def safe_to_hold_u_h(
+    spare_mg_dl: Any, mg_dl_u: Any, on_board_u: Any, held_min: float = _HELD_MIN
+) -> Any:
     """Return the rate beyond basal at which insulin on board would soon use up `spare_mg_dl`."""
-    return (spare_mg_dl / mg_dl_u - on_board_u) * (60 / _HELD_MIN)
+    return (spare_mg_dl / mg_dl_u - on_board_u) * (60 / held_min)
 
 
 _FLOOR_MG_DL = 80.0

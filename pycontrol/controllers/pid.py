@@ -24,7 +24,9 @@ from pycontrol.protocol import Needs, Observation, Profile
 
 HOLD_MIN = 20.0  # How long a missed reading is bridged by the last one.
 BLIND_STOP_MIN = 10.0  # How long a suspension outlasts the readings.
-HELD_UP_TO_MG_DL = 210.0  # Insulin does more above this, so no higher rate is safe to hold.
+# Insulin does more at high glucose, so beyond this no higher rate is safe to hold for this long.
+HELD_UP_TO_MG_DL, HELD_MIN = 190.0, 35.0
+LEAST_RULE_MG_DL = 750.0  # Over the daily dose, the strongest correction factor that is believed.
 LOOKAHEAD_MIN = 30.0  # How far ahead a low is foreseen.
 INTEGRAL_LIMIT = 0.5  # The most that the integral adds to or takes from basal, as a share of it.
 # A severe low shows that the gain is too high for this patient. It takes this share off the
@@ -51,7 +53,7 @@ class Pid:
     """
 
     target_mg_dl: GlucoseMgDl = 120.0
-    gain: Factor = 0.42
+    gain: Factor = 0.44
     derivative_min: Factor = 220.0
     integral_min: Minutes = 450.0
     feedback: Factor = 0.45  # U/h taken off for each unit on board above basal.
@@ -147,7 +149,8 @@ def _rate_u_h(
             glucose, age_min = reading, 0.0
         memory[READING, i], memory[SLOPE, i], memory[AGE, i] = glucose, slope, age_min
 
-        proportional, on_board_u = gain / correction_mg_dl_u[i], max(first_u + second_u, 0.0)
+        proportional = gain / max(correction_mg_dl_u[i], LEAST_RULE_MG_DL / daily_dose_u[i])
+        on_board_u = max(first_u + second_u, 0.0)
         wanted = (
             basal
             + proportional * (glucose - target + derivative_min * slope)
@@ -158,7 +161,7 @@ def _rate_u_h(
         memory[HELD_BACK, i] = held_back
         wanted -= held_back * max(wanted - basal, 0.0)
         mg_dl_u = held_mg_dl_u(weight_kg[i], carb_ratio_g_u[i], daily_dose_u[i])
-        held_u_h = safe_to_hold_u_h(min(glucose, HELD_UP_TO_MG_DL), mg_dl_u, on_board_u)
+        held_u_h = safe_to_hold_u_h(min(glucose, HELD_UP_TO_MG_DL), mg_dl_u, on_board_u, HELD_MIN)
         highest = min(basal + held_u_h, most * basal)
         rate = max(min(wanted, highest), 0.0)
         if age_min == 0 and (rate == wanted or (wanted > rate) != (glucose > target)):

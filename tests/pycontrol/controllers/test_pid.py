@@ -48,8 +48,8 @@ def test_doses_scale_with_the_profile(rates_for, readings):
 def test_no_rate_is_set_that_would_overdose_if_the_pump_kept_it(rates_for):
     rates = rates_for([157], gain=100, max_basal_multiple=100)
 
-    # A unit cancels 10 g, or 110 / 7 mg/dL. Counted twice, 157 mg/dL hold 5 U, over 45 minutes.
-    assert rates[0] == pytest.approx(1 + 5 / 0.75, abs=0.01)
+    # A unit cancels 10 g, or 110 / 7 mg/dL. Counted twice, 157 mg/dL hold 5 U, over 35 minutes.
+    assert rates[0] == pytest.approx(1 + 5 * 60 / 35, abs=0.01)
 
 
 def test_a_suspension_outlasts_a_gap_but_not_for_ever(rates_for):
