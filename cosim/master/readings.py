@@ -12,7 +12,7 @@ from cosim.cohorts.cohort import Profile
 from cosim.kernels.compiling import called, compiled
 from cosim.kernels.vector_math import select
 from cosim.master.signals import Observation
-from cosim.outcomes.ranges import LOW
+from cosim.outcomes.ranges import VERY_LOW
 
 SUSPEND_HOLD_MIN = 120.0  # How long a suspension lasts without a reading.
 _TAKE_BACK_MIN = 10.0
@@ -176,10 +176,10 @@ def is_stuck(history: Floats) -> Mask:
 
 @register_jitable
 def owes_insulin(history: Floats) -> Mask:
-    """Say whether the pump should stop on a stuck reading: it is low, or has drawn insulin."""
+    """Say whether the pump should stop on a stuck reading: it is very low, or drew insulin."""
     is_recent = history[_STUCK_FOR_MIN] <= SUSPEND_HOLD_MIN
     may_be_needed = _is_saturated(history[_READING], history[_SWING])
-    is_due = (history[_OWED_U] > 0) | (history[_READING] < LOW)
+    is_due = (history[_OWED_U] > 0) | (history[_READING] <= VERY_LOW)
     return is_stuck(history) & is_recent & is_due & ~may_be_needed
 
 

@@ -17,7 +17,7 @@ from pycontrol.learning.ppo.recipe import Network, PpoRecipe
 from pycontrol.plugins.observing import matching_function
 from pycontrol.protocol import Conditions, Dose, Observation, Profile
 
-GENERAL = "ppo-general"
+GENERAL = "ppo-everyday"
 
 
 def layer_sizes(network: Network, inputs: int, outputs: int) -> list[tuple[int, int]]:
@@ -111,6 +111,13 @@ class Ppo(PpoController):
     def __init__(self, policy: str = GENERAL) -> None:
         """`policy` names another shipped policy, or a file."""
         super().__init__(load_policy(policy))
+
+
+class HybridPpo(Ppo):
+    """Our PPO agent that also hears announced meals, and gives a bolus for them."""
+
+    def __init__(self, policy: str = "ppo-hybrid") -> None:
+        super().__init__(policy)
 
 
 class PaperPpo(PpoController):

@@ -198,8 +198,8 @@ def test_the_record_names_each_policy_with_the_hash_of_its_file(tmp_path):
     controllers = ["pid", {"use": "safe:ppo", "name": "guarded"}]
     run_study(out=tmp_path, cohort="adult#001", days=0.1, controllers=controllers)
     (policy,) = json.loads((tmp_path / "run.json").read_text())["policies"]
-    file = Path(__file__).parents[3] / "pycontrol/learning/policies/ppo-general.safetensors"
-    assert (policy["controller"], policy["name"]) == ("guarded", "ppo-general")
+    file = Path(__file__).parents[3] / "pycontrol/learning/policies/ppo-everyday.safetensors"
+    assert (policy["controller"], policy["name"]) == ("guarded", "ppo-everyday")
     assert policy["sha256"] == hashlib.sha256(file.read_bytes()).hexdigest()
 
 

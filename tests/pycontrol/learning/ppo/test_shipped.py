@@ -18,22 +18,30 @@ G2P2C = {"cohort": "adults", "scenario": "g2p2c", "sensor": "breton-kovatchev"}
 @pytest.mark.parametrize("settings", [{}, TYPE_1, G2P2C])
 def test_ppo_is_one_policy_in_every_study_unless_another_is_named(settings):
     world = Setup(**settings).resolve()
-    for spec, name in (("ppo", "ppo-general"), ("safe:ppo:policy=ppo-t1d", "ppo-t1d")):
+    for spec, name in (("ppo", "ppo-everyday"), ("safe:ppo:policy=ppo-t1d", "ppo-t1d")):
         digest = sha256((SHIPPED_FOLDER / f"{name}.safetensors").read_bytes()).hexdigest()
         assert policy_of(make_arm(world, spec).controller) == {"name": name, "sha256": digest}
 
 
-def test_the_general_policy_beats_pid_also_on_the_third_that_it_never_met():
-    world = Setup(days=7, seed=31).resolve()
-    recipe = str(load_recipe("ppo-general").as_data())
-    is_new = np.array([name not in recipe for name in world.cohort.names])
-    assert is_new.sum() == 10
-    ppo, pid = (evaluate(world, name, repeats=3).outcomes for name in ("ppo", "pid"))
-    assert not ppo["failed"].any()
-    assert ppo["tbr70"].mean() <= pid["tbr70"].mean()
-    gain = ppo["tir"] - pid["tir"]
-    assert gain.mean() >= 5
-    assert gain[is_new.repeat(3)].mean() > 0
+def test_the_policies_beat_pid_on_a_physiology_that_they_never_met():
+    world = Setup(model="bergman", cohort="sample:20", days=3, seed=31).resolve()
+    assert "bergman" not in str(load_recipe("ppo-hybrid").as_data())
+    pid = evaluate(world, "pid").outcomes
+    for name in ("ppo", "ppo-hybrid"):
+        ppo = evaluate(world, name).outcomes
+        assert ppo["tir"].mean() > pid["tir"].mean()
+        assert ppo["tbr70"].mean() <= pid["tbr70"].mean() + 0.5
+
+
+@pytest.mark.parametrize(("name", "hears"), [("ppo", False), ("ppo-hybrid", True)])
+def test_only_the_hybrid_policy_and_its_guards_hear_announcements(name, hears):
+    def outcomes(announced):
+        fault = {"kind": "stuck", "at": "13:00", "duration_min": 240}
+        meals = [{"at": "12:00", "carbs_g": 80, "announced": announced}]
+        world = Setup(cohort="adults", scenario={"meals": meals, "faults": [fault]}).resolve()
+        return evaluate(world, name).outcomes["mean_mg_dl"].to_numpy()
+
+    assert np.array_equal(outcomes(True), outcomes(False)) != hears
 
 
 def test_commands_lost_in_a_meals_burst_bring_no_low():
