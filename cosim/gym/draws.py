@@ -113,8 +113,11 @@ class Lottery:
     def _starting_at(self, cohort: Cohort, start_mg_dl: Any) -> Cohort:
         from cosim.cohorts.start import fasting_at
 
-        roster = fasting_at(self._world.model, Roster(cohort.names, cohort.parameters), start_mg_dl)
-        return replace(cohort, parameters=roster.parameters)
+        # The scenario's parameters and the insulins also decide where a steady state exists.
+        as_run = replace(self._world, cohort=cohort).patients(np.arange(len(cohort)))
+        roster = fasting_at(self._world.model, Roster(cohort.names, as_run.parameters), start_mg_dl)
+        start = {"fastingGlucose": roster.parameters["fastingGlucose"]}
+        return replace(cohort, parameters={**cohort.parameters, **start})
 
     def _draw_scenarios(self, cohort: Cohort, rng: np.random.Generator) -> list[Scenario]:
         @cache  # A master reads each distinct scenario once.

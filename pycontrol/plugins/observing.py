@@ -28,7 +28,9 @@ def load_function(spec: FunctionChoice, folder: Path = Path()) -> ObservationFun
 
 def answer_alike(one: Mapping[str, Any] | None, other: Mapping[str, Any] | None) -> bool:
     """Compare two described functions, whatever their names. Machines round differently."""
-    has, wants = (each["fingerprint"] if each else [] for each in (one, other))
+    if one is None or other is None:
+        return one is other
+    has, wants = one["fingerprint"], other["fingerprint"]
     return len(has) == len(wants) and np.allclose(has, wants, rtol=1e-4, atol=1e-4)
 
 

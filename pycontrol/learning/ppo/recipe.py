@@ -47,7 +47,7 @@ class Learning(Settings):
     @field_validator("learning_rate", "action_std", mode="before")
     @classmethod
     def _one_holds_throughout(cls, value: Any) -> Any:
-        return (value, value) if isinstance(value, int | float) else value
+        return (value, value) if isinstance(value, int | float | str) else value
 
     @model_validator(mode="after")
     def _divides(self) -> Self:

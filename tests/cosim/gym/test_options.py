@@ -162,6 +162,12 @@ def test_each_episode_draws_from_the_lists_and_a_seed_repeats_the_draws():
     assert drawn == [{*draw["patient"]}, {90, 200}, {360, 1080}, {0.5, 2}]
 
 
+def test_a_drawn_start_allows_for_the_scenarios_parameters():
+    options = {"cohort": "adults", "scenario": "mdi-c", "days": 1, "draw": {"start_mg_dl": 300}}
+    start_mg_dl = gymnasium.make_vec(ID, 10, **options).reset(seed=0)[1]["plasma_glucose_mg_dl"]
+    assert 150 < start_mg_dl.min() < start_mg_dl.max() <= 300.1
+
+
 def test_errors_in_a_profile_have_the_stated_spread_and_twins_share_them():
     draw = {"profile_error": {"basal_u_h": 0.2}}
     envs = gymnasium.make_vec(ID, 4000, cohort="adult#001", draw=draw, twins=2, days=0.1)

@@ -71,3 +71,8 @@ def test_a_faulty_recipe_is_named_with_its_remedy(tmp_path, text, message):
     (tmp_path / "mine.toml").write_text(text)
     with pytest.raises(InputError, match=rf"mine\.toml.*{message}"):
         load_recipe(tmp_path / "mine.toml")
+
+
+@pytest.mark.parametrize("rate", [0.001, "1e-3", [0.001, 0.001]])
+def test_one_learning_rate_holds_throughout(tiny_recipe, rate):
+    assert tiny_recipe(learning={"learning_rate": rate}).learning.learning_rate == (0.001, 0.001)
