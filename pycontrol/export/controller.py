@@ -89,6 +89,9 @@ def gather_sources(
         for key, value in options.items()
         if isinstance(value, str | Path) and isfile(folder / Path(value).expanduser())  # noqa: PTH113
     }
+    if isinstance(observe := options.get("observe"), str) and "observe" not in paths:
+        options["observe"] = moved(observe)  # A policy's function, as FILE.py:NAME or MODULE:NAME.
+        target += f":{observe}"
     roots = {path.resolve().parent for path in files.values() if path.suffix == ".py"}
     for place, path in _own_modules(target, roots).items():
         take(path, place)

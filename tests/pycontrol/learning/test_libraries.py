@@ -108,6 +108,18 @@ def test_vec_normalize_on_a_functions_values_is_not_left_out_in_silence(tmp_path
     assert load_controller(tmp_path / "a.zip", given).clip == 10
 
 
+def test_an_export_carries_the_observation_function(tmp_path):
+    from stable_baselines3 import PPO
+
+    (source := tmp_path / "mine.py").write_text(VIEW)
+    options = {"observations": load_function(f"{source}:view"), "normalize": True}
+    PPO("MlpPolicy", glucofmu.sb3_env(1, options), seed=0).save(tmp_path / "agent.zip")
+    spec = f"{tmp_path / 'agent.zip'}:observe={source}:view"
+    expected, fmu = trial_mg_dl(spec, **SHORT), glucofmu.export(spec, tmp_path / "agent.fmu").path
+    source.unlink()
+    assert_allclose(trial_mg_dl(fmu, **SHORT), expected, rtol=1e-6)
+
+
 def test_our_policy_doses_in_a_trial_as_in_the_environment(tiny_recipe, tmp_path):
     from pycontrol.learning.ppo.controller import forward
 
