@@ -70,7 +70,6 @@ class PaperView(Stateful):
 
 
 FIRST_USUAL_MEAL_G_KG = 0.85  # Amounts are counted in usual meals, and in boluses for one.
-MOST_INJECTIONS = 5  # No correction is offered after so many in 24 hours.
 CORRECTION_EVERY_MIN = 45
 CORRECTION_FROM_MG_DL = 145.0
 LARGEST_CORRECTION = 0.75  # Of the bolus for a usual meal.
@@ -83,6 +82,7 @@ _CARB_LAGS_MIN = (40.0, 60.0, 150.0)
 _HABIT_MIN = 1440.0
 _PHASE_ENDS_MIN = (30, 90, 150, 240, 360)  # After a meal.
 _MEALS_REMEMBERED = 4.0
+_INJECTIONS_REMEMBERED = 9  # No view may have a larger `most_injections`.
 
 NAMES = (
     *("is_meal", "glucose", "rise_12_min", "rise_40_min", "rise_150_min", "mean_day"),
@@ -102,17 +102,18 @@ _MEMORY = np.dtype(
         *((name, "f8") for name in ("given_u", "counted_u", "habit", "old_habit", "old_basal_u")),
         *((name, "f8") for name in ("carbs_g", "ratio_g_u", "fall_mg_dl_u", "basal_u", "weight")),
         ("usual_g", "f8"),
+        ("most_injections", "i8"),
         ("glucose", "f8", len(_GLUCOSE_LAGS_MIN)),
         ("insulin_u", "f8", len(_INSULIN_LAGS_MIN)),
         ("eaten_g", "f8", len(_CARB_LAGS_MIN)),
         ("usual", "f8", len(_PHASE_ENDS_MIN)),
-        ("injection_minutes", "f8", MOST_INJECTIONS),  # Oldest first.
+        ("injection_minutes", "f8", _INJECTIONS_REMEMBERED),  # Oldest first.
     ]
 )
 
 
 class MealView(Stateful):
-    """The view of `sac-ilc`: it decides at meals and on highs, knowing how earlier meals went.
+    """The view of our agents: it decides at meals and on highs, knowing how earlier meals went.
 
     Doses are relative to the patient's habit: the boluses of the last day or so, as a multiple of
     what the profile's carb ratio would have given. So the agent learns how to correct a ratio, and
@@ -126,6 +127,7 @@ class MealView(Stateful):
         "meal": "bolus = (carbs + a x min(carbs, usual meal)) x habit / carb ratio",
         "between meals": f"bolus = max(a, 0) x {LARGEST_CORRECTION} usual meals x habit / ratio",
     }
+    most_injections = 5  # No correction is offered after so many in 24 hours.
 
     def __init__(self, profile: Profile, step_min: int) -> None:
         self._step_min, self._profile = step_min, profile
@@ -134,6 +136,7 @@ class MealView(Stateful):
         memory["ratio_g_u"], memory["weight"] = profile.carb_ratio_g_u, profile.weight_kg
         memory["fall_mg_dl_u"] = profile.correction_mg_dl_u
         memory["basal_u"] = np.maximum(24 * profile.basal_u_h, 1.0)
+        memory["most_injections"] = self.most_injections
         memory["habit"] = memory["old_habit"] = 1.0
         memory["usual_g"] = FIRST_USUAL_MEAL_G_KG * profile.weight_kg
         memory["given_u"] = memory["counted_u"] = memory["usual_g"] / profile.carb_ratio_g_u
@@ -168,7 +171,17 @@ class MealView(Stateful):
         return self._memory["carbs_g"][rows] > 0
 
 
-VIEWS: dict[str, type[MealView | PaperView]] = {"meals": MealView, "jaloli-cescon": PaperView}
+class EverydayView(MealView):
+    """In everyday life, meals and people's own corrections alone can take five injections."""
+
+    most_injections = 9
+
+
+VIEWS: dict[str, type[MealView | PaperView]] = {
+    "meals": MealView,
+    "everyday": EverydayView,
+    "jaloli-cescon": PaperView,
+}
 
 
 def bolus_meaning(view: str, bolus_range: float | None) -> dict[str, str]:
@@ -306,7 +319,7 @@ def _note_doses(own: Any, step_min: float, now: int, bolus_u: float, basal_u: fl
             amount = held * (step_min / (step_min + lags_min[stage]))
             stages[stage] = held - amount
     if bolus_u > 0:
-        for index in range(MOST_INJECTIONS - 1):
+        for index in range(_INJECTIONS_REMEMBERED - 1):
             own.injection_minutes[index] = own.injection_minutes[index + 1]
         own.injection_minutes[-1] = now - step_min
 
@@ -357,7 +370,7 @@ def _offers_correction(own: Any, now: int) -> bool:
         own.read_minute == now
         and now - own.offer_minute >= CORRECTION_EVERY_MIN
         and heading_mg_dl >= CORRECTION_FROM_MG_DL
-        and now - own.injection_minutes[0] >= DAY_MIN
+        and now - own.injection_minutes[-own.most_injections] >= DAY_MIN
     )
 
 
@@ -406,7 +419,7 @@ def _describe(own: Any, now: int, minute_of_day: int, basal_u: float, out: Any) 
         math.log(meal_u / 6),
         2 * math.log(own.weight / 70),
         2 * math.exp(-now / (2 * DAY_MIN)),
-        np.sum(now - own.injection_minutes < DAY_MIN) - 3.0,
+        2.0 - np.sum(now - own.injection_minutes[-own.most_injections :] >= DAY_MIN),
         math.sin(angle),
         math.cos(angle),
     )

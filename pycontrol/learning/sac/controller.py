@@ -32,7 +32,7 @@ class GuardedDose(LearntDose):
 
 def interface_of(recipe: SacRecipe) -> InterfaceSettings:
     """Return the environment's options that the policy also runs with."""
-    guard = recipe.view == "meals"
+    guard = recipe.view != "jaloli-cescon"
     return InterfaceSettings(
         observations=(recipe.view,),
         actions=(RELATIVE_BOLUS,),

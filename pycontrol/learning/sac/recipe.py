@@ -41,7 +41,7 @@ class SacSettings(Settings):
 
 
 class SacRecipe(Recipe, SacSettings):
-    view: Literal["meals", "jaloli-cescon"] = "meals"  # When the agent decides, and what it sees.
+    view: Literal["meals", "everyday", "jaloli-cescon"] = "meals"  # When it decides, and on what.
     reward: Literal["ranges", "jaloli-cescon"] = "ranges"
     bolus_range: BolusRange | None = None  # The largest bolus, as a share of the long-acting dose.
     ilc: PapersInjection = PapersInjection()

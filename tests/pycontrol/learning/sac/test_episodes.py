@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from cosim.errors import InputError
 from cosim.gym.decisions import Transitions
-from cosim.gym.injections import PaperView
+from cosim.gym.injections import VIEWS, PaperView
 from cosim.gym.rewards import InjectionReward
 from pycontrol.learning.recipe import load_recipe
 from pycontrol.learning.sac.learner import experience
@@ -63,6 +63,18 @@ def test_the_bolus_range_follows_the_long_acting_dose(
         for each, largest_u in ((view, dose_u / 2), (released, 48 / 4)):
             rows, _ = each.observe(make_observation(120), np.array([dose_u]))
             assert_allclose(each.bolus_u(rows, np.array([action])), max(action, 0) * largest_u)
+
+
+@pytest.mark.parametrize(("name", "most"), [("meals", 5), ("everyday", 9)])
+def test_corrections_stop_at_a_views_limit_until_a_day_has_passed(
+    make_profile, make_observation, name, most
+):
+    view, offers_min, bolus_u = VIEWS[name](make_profile(), 5), [], 0.0
+    for minute in range(0, 1445, 5):
+        rows, _ = view.observe(make_observation(300, minute, bolus_u=bolus_u), np.array([24.0]))
+        offers_min += [minute] * len(rows)
+        bolus_u = float(len(rows))
+    assert offers_min == [*range(0, 45 * most, 45), 1440]
 
 
 def test_a_bolus_range_is_refused_where_it_would_do_nothing():
