@@ -70,11 +70,11 @@ def test_corrections_stop_at_a_views_limit_until_a_day_has_passed(
     make_profile, make_observation, name, most
 ):
     view, offers_min, bolus_u = VIEWS[name](make_profile(), 5), [], 0.0
-    for minute in range(0, 1445, 5):
+    for minute in range(0, 1500, 5):
         rows, _ = view.observe(make_observation(300, minute, bolus_u=bolus_u), np.array([24.0]))
         offers_min += [minute] * len(rows)
         bolus_u = float(len(rows))
-    assert offers_min == [*range(0, 45 * most, 45), 1440]
+    assert offers_min == [*range(45, 45 * most + 1, 45), 45 + 1440]
 
 
 def test_a_bolus_range_is_refused_where_it_would_do_nothing():
