@@ -103,7 +103,8 @@ def _write_replay(fit: Fit, path: Path) -> None:
     )
     recorded += (log.correction_u, log.is_awake)
     columns = (*fit.days, fit.glucose_mg_dl, *(values[:, None] for values in recorded))
-    write_days(path, fit.cohort.names, dict(zip(COLUMNS, columns, strict=True)))
+    start = fit.history.start_minute_of_day
+    write_days(path, fit.cohort, start, dict(zip(COLUMNS, columns, strict=True)))
 
 
 def _study(fit: Fit, files: FitFiles) -> str:

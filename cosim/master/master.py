@@ -360,7 +360,7 @@ def _open_person(
     if replay := scenarios[0].replay:
         from cosim.scenarios.replay import Replay
 
-        kind = partial(Replay, replay, cohort.names, world.days)
+        kind = partial(Replay, replay, cohort, world.days)
     return kind(
         habits_of(cohort),
         [scenario.habits for scenario in scenarios],

@@ -4,8 +4,9 @@ What they did on those days is kept wherever the readings are as they were. Wher
 differ, so does the answer, by the rules of `cosim.scenarios.person`.
 """
 
+import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +17,9 @@ import pyarrow.parquet as pq
 from cosim import traces
 from cosim.arrays import Floats, Integers, Mask
 from cosim.clock import DAY_MIN
+from cosim.cohorts.cohort import Cohort
 from cosim.errors import InputError
-from cosim.files.settings import refuse_newer
+from cosim.files.settings import clock_text, refuse_newer
 from cosim.kernels.compiling import compiled, inlined
 from cosim.scenarios import events
 from cosim.scenarios.days import TICK_MIN
@@ -55,24 +57,31 @@ _LAST_MG_DL, _SLOPE, _ON_BOARD_U, _USUAL_U_MIN = range(4)
 _NEXT_TICK, _NEW_TREATMENT, _TREATED_THEN, _DOSED_THEN = range(4)
 
 
-def write_days(path: Path, names: Sequence[str], columns: Mapping[str, Floats]) -> None:
-    """Write `columns` of the shape (tick, member), or (tick, 1) where the members share one."""
-    n_ticks = len(columns[COLUMNS[0]])
+def write_days(path: Path, cohort: Cohort, start: int, columns: Mapping[str, Floats]) -> None:
+    """Write `columns` of the shape (tick, member), or (tick, 1) where the members share one.
+
+    `start` is the first tick's minute of the day.
+    """
+    n_ticks, names = len(columns[COLUMNS[0]]), cohort.names
     table = {
         "patient": pa.DictionaryArray.from_arrays(np.arange(len(names)).repeat(n_ticks), names),
         "minute": np.tile(TICK_MIN * np.arange(n_ticks), len(names)),
     }
     for name in COLUMNS:
         table[name] = np.broadcast_to(columns[name], (n_ticks, len(names))).T.ravel().astype("f4")
-    pq.write_table(pa.table(table, metadata={"version": str(VERSION)}), path, compression="zstd")
+    bodies = {name: values.tolist() for name, values in cohort.parameters.items()}
+    about = {"version": str(VERSION), "start": str(start), "bodies": json.dumps(bodies)}
+    pq.write_table(pa.table(table, metadata=about), path, compression="zstd")
 
 
-def read_days(path: Path, names: Sequence[str]) -> tuple[Floats, Integers]:
-    """Return days of the shape (member, tick, column), and the member that each name stands for."""
+def read_days(path: Path, cohort: Cohort, start: Integers | int) -> tuple[Floats, Integers]:
+    """Return days of the shape (member, tick, column), and the member that each patient is."""
     remedy = "It is written by `glucofmu fit`: name that file, or fit again."
     try:
         table = pq.read_table(pa.BufferReader(path.read_bytes()))
-        refuse_newer(int(table.schema.metadata[b"version"]), VERSION, path)
+        about = table.schema.metadata
+        refuse_newer(int(about[b"version"]), VERSION, path)
+        own_start, bodies = int(about[b"start"]), json.loads(about[b"bodies"])
         members = table["patient"].to_pandas().unique().tolist()
         days = np.column_stack([table[name] for name in COLUMNS])
         days = days.reshape(len(members), -1, len(COLUMNS))
@@ -81,21 +90,31 @@ def read_days(path: Path, names: Sequence[str]) -> tuple[Floats, Integers]:
     except (pa.ArrowException, KeyError, TypeError, ValueError):
         raise InputError(f"{path} holds no recorded days. {remedy}") from None
     places = {name: place for place, name in enumerate(members)}
-    if strangers := [name for name in names if name not in places]:
+    remedy = "Use the cohort that was fitted with it, or another scenario."
+    if strangers := [name for name in cohort.names if name not in places]:
+        raise InputError(f"{path} has no days for the patient '{strangers[0]}'. {remedy}")
+    used, own = np.unique([places[name] for name in cohort.names], return_inverse=True)
+    # Every fit names its members alike. A study may change a few of their parameters.
+    changed = sum(
+        not np.allclose(cohort.parameters.get(name, np.nan), np.array(values)[used[own]], 1e-3, 0)
+        for name, values in bodies.items()
+    )
+    if changed > max(len(bodies) / 2, 1):
+        raise InputError(f"{path} was fitted with other patients of the same names. {remedy}")
+    if np.any(start % DAY_MIN != own_start):
+        clock = clock_text(own_start)
         raise InputError(
-            f"{path} has no days for the patient '{strangers[0]}'. Use the cohort that was "
-            "fitted with it, or another scenario."
+            f"The days in {path} begin at {clock}. Set the scenario's 'start' to that."
         )
-    used, own = np.unique([places[name] for name in names], return_inverse=True)
     return days[used], own
 
 
 class Replay(Person):
     def __init__(
-        self, path: Path, names: Sequence[str], days: float, *person: Any, **settings: Any
+        self, path: Path, cohort: Cohort, days: float, *person: Any, **settings: Any
     ) -> None:
         super().__init__(*person, **settings)
-        self._days, self._members = read_days(path, names)
+        self._days, self._members = read_days(path, cohort, settings["start_minute"])
         if round(days * DAY_MIN) > (minutes := self._days.shape[1] * TICK_MIN):
             raise InputError(
                 f"{path} holds {math.floor(100 * minutes / DAY_MIN) / 100:g} days, so a run of "
@@ -103,9 +122,9 @@ class Replay(Person):
             )
         self._days.flags.writeable = False  # So that no snapshot copies it.
         self._states_then = self._states.copy()
-        self._trends = np.zeros((len(names), 2, 4))
-        self._marks = np.zeros((len(names), 4), dtype=np.int64)
-        self._held = np.zeros((events.CHANNELS, len(names)))
+        self._trends = np.zeros((len(cohort), 2, 4))
+        self._marks = np.zeros((len(cohort), 4), dtype=np.int64)
+        self._held = np.zeros((events.CHANNELS, len(cohort)))
 
     def act(
         self,

@@ -74,6 +74,11 @@ class Recorded:
             patients=tuple(filter(None, names.unique())),
         )
 
+    @property
+    def follows_run_clock(self) -> bool:
+        """A twin's doses belong to its meals, which do not start again after a run-in."""
+        return self._is_replay
+
     def for_patients(self, names: Sequence[str]) -> Self:
         """Return a copy that gives each slot the rows of the patient named for it."""
         own = copy(self)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from cosim.arrays import PerPatient
+from pycontrol.plugins.registry import unwrapped
 from pycontrol.plugins.signals import signals_of
 from pycontrol.protocol import Dose, Needs, Observation, Profile, needs_of
 
@@ -21,7 +22,10 @@ class State:
 
 @dataclass(frozen=True)
 class InTurn:
-    """Each of `phases` starts afresh at its minute, which is then minute 0 to it."""
+    """Each of `phases` starts afresh at its minute, which is then minute 0 to it.
+
+    One that `follows_run_clock` sees the run's own minutes.
+    """
 
     phases: tuple[Any, ...]
     begin_minutes: tuple[int, ...]
@@ -46,7 +50,8 @@ class InTurn:
         minute, upcoming = int(observation.minute[0]), state.phase + 1
         if upcoming < len(self.phases) and minute >= self.begin_minutes[upcoming]:
             self.finish(state)
-            state.phase, state.began_minute = upcoming, minute
+            follows_run = getattr(unwrapped(self.phases[upcoming]), "follows_run_clock", False)
+            state.phase, state.began_minute = upcoming, 0 if follows_run else minute
             with state.profile.daily_means():
                 state.own = self.phases[upcoming].start(state.profile, state.step_min)
             state.is_open = True

@@ -11,27 +11,26 @@ from cosim.scenarios.replay import COLUMNS, write_days
 
 KEPT = Path(__file__).parents[2] / "data/formats/scenario-v3.toml"
 REST_MG_DL, TICKS = 138.56, 144
+AT_ONE = ("sensitivity", "liver_output", "meal_speed", "awake")
 HABITS = {"low_mg_dl": 70, "high_mg_dl": 180, "high_checks_per_hour": 0, "high_alarm_mg_dl": 0}
 HABITS |= {"low_checks_per_hour": 12, "correction_size": 1, "treatment_g": 15}
 
 
-def run(scenario, controller="basal-bolus", cohort="adult#001"):
+def run(scenario, controller="basal-bolus", cohort="adult#001", **study):
     devices = {"sensor": "ideal", "pump": "ideal"}
     return glucofmu.run(
-        scenario=scenario, cohort=cohort, controllers=[controller], **devices
+        scenario=scenario, cohort=cohort, controllers=[controller], **devices, **study
     ).traces
 
 
 def relive(folder, then_mg_dl, now_mg_dl, controller="basal-bolus", **at_noon):
     """The record read `then_mg_dl` throughout, where this run reads `now_mg_dl` at rest."""
-    days = {name: np.zeros((TICKS, 1)) for name in COLUMNS}
-    for name in ("sensitivity", "liver_output", "meal_speed", "awake"):
-        days[name] += 1
+    days = {name: np.ones((TICKS, 1)) * (name in AT_ONE) for name in COLUMNS}
     days["reading_mg_dl"] += then_mg_dl
     days["glucose_mg_dl"] += REST_MG_DL + then_mg_dl - now_mg_dl
     for name, amount in at_noon.items():
         days[name][-2] = amount
-    write_days(folder / "days.parquet", ["adult#001"], days)
+    write_days(folder / "days.parquet", glucofmu.load_cohort("adult#001"), 0, days)
     return run({"days": 0.5, "replay": folder / "days.parquet", "habits": HABITS}, controller)
 
 
@@ -61,6 +60,26 @@ def test_outside_a_replay_the_table_gives_its_corrections_and_ignores_the_readin
     assert run({"days": 0.5}, f"recorded:{doses}")["bolus_u"].sum() == 6
     replayed_u = relive(tmp_path, 100, 150, f"recorded:{doses}")["bolus_u"].sum()
     assert replayed_u == pytest.approx(4 + 0.02 * 50, abs=0.01)
+
+
+def test_after_a_run_in_the_recorded_doses_keep_their_times(tmp_path):
+    (doses := tmp_path / "doses.csv").write_text("minute,bolus_u\n60,1\n1800,2\n")
+    days = {name: np.ones((2 * 288, 1)) * (name in AT_ONE) for name in COLUMNS}
+    write_days(tmp_path / "days.parquet", glucofmu.load_cohort("adult#001"), 0, days)
+    scenario = {"days": 2, "replay": tmp_path / "days.parquet", "habits": HABITS}
+    lived = run(scenario, f"recorded:{doses}", run_in={"days": 1}).set_index("minute")
+    assert lived["bolus_u"][lived["bolus_u"] > 0].to_dict() == {1800: 2}
+
+
+def test_days_are_refused_on_other_bodies_of_the_same_names_or_another_clock(tmp_path):
+    relive(tmp_path, 120, 120)
+    scenario = {"days": 0.1, "replay": tmp_path / "days.parquet"}
+    other = glucofmu.load_cohort("adult#002").to_frame().rename({"adult#002": "adult#001"})
+    with pytest.raises(glucofmu.InputError, match="other patients of the same names"):
+        run(scenario, cohort=other)
+    with pytest.raises(glucofmu.InputError, match="begin at 00:00"):
+        run(scenario | {"start": "15:40"})
+    assert len(run(scenario, parameters={"weight": 90, "Vmx": 0.03}))
 
 
 def test_the_kept_sample_has_its_meal_its_sensor_error_and_its_gap():
