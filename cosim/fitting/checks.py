@@ -7,15 +7,18 @@ from typing import NamedTuple
 import numpy as np
 
 from cosim.arrays import Floats, PerPatient
+from cosim.cohorts.cohort import Profile
 from cosim.fitting.candidates import BASAL_FACTOR, STEP_MIN, Simulator
 from cosim.fitting.history import History
-from cosim.fitting.logbook import DAY_TICKS, Logbook
+from cosim.fitting.logbook import DAY_TICKS, HOUR_TICKS, Logbook
 from cosim.models.model import Model
 from cosim.scenarios import replay
 from cosim.scenarios.days import TICK_MIN
 
 SENSOR_RANGE_MG_DL = (39, 401)
 _TEST_DOSE_SHARE = 0.02  # Of the daily dose, once a day.
+_RISE_TICKS = 15  # A meal raises the readings for about so long.
+_ON_TIME_TICKS = 18  # People log a meal up to so long before or after it.
 
 
 class Criterion(NamedTuple):
@@ -25,6 +28,7 @@ class Criterion(NamedTuple):
     high: float
     unit: str
     cause: str  # What is likely wrong if it fails.
+    decimals: int = 0
 
     @property
     def holds(self) -> bool:
@@ -48,7 +52,9 @@ def check_twin(
     parameters: Mapping[str, PerPatient],
     days: Floats,
     glucose_mg_dl: Floats,
+    profile: Profile | None,
 ) -> Check:
+    """`profile` is the members', unless the model makes its own insulin."""
     is_read = ~np.isnan(log.reading_mg_dl)
     shown = glucose_mg_dl[is_read].clip(*SENSOR_RANGE_MG_DL)
     read = log.reading_mg_dl[is_read, None].clip(*SENSOR_RANGE_MG_DL)
@@ -80,6 +86,16 @@ def check_twin(
             "%",
             "No such body balances these meals and doses. Check their units, and the weight.",
         ),
+        Criterion(
+            "How much better the meals match the rises on another clock",
+            clock_error_sd(log),
+            0,
+            3,
+            " SD",
+            "The meals seem to be logged hours away from the readings. Check their time zones.",
+            decimals=1,
+        ),
+        *(amount_criteria(history, log, profile) if profile is not None else ()),
     ]
     if history.insulin.is_recorded:
         falls_mg_dl = _falls_mg_dl(model, history, log, parameters, days, glucose_mg_dl)
@@ -90,6 +106,53 @@ def check_twin(
             Criterion(f"{label}, median", np.median(falls_mg_dl), 5, 100, "mg/dL", cause),
         ]
     return Check(float(rmse_mg_dl[0]), tuple(criteria))
+
+
+def clock_error_sd(log: Logbook) -> float:
+    """Return by how much the meals' best shift of up to 12 hours beats the best small one.
+
+    A shift scores the rises after the meals, scaled so that by chance its SD is 1.
+    """
+    rises = np.roll(log.reading_mg_dl, -_RISE_TICKS) - log.reading_mg_dl
+    known, weights = rises[~np.isnan(rises)], np.sqrt(log.meal_g[~log.is_treatment])
+    if not (len(known) and known.std() and weights.any()):
+        return 0.0
+    rises = np.nan_to_num((rises - known.mean()) / known.std())
+    shifts = np.arange(-12 * HOUR_TICKS, 12 * HOUR_TICKS)
+    ticks = np.add.outer(shifts, log.meal_tick[~log.is_treatment]) % len(log)
+    scores = rises[ticks] @ weights / np.linalg.norm(weights)
+    return float(scores.max() - scores[np.abs(shifts) <= _ON_TIME_TICKS].max())
+
+
+def amount_criteria(history: History, log: Logbook, profile: Profile) -> list[Criterion]:
+    """A larger or more resistant body explains amounts in a wrong unit, so the fit does not."""
+    daily_u = float(np.median(profile.daily_dose_u))
+    bolus_u = log.bolus_u.sum() / history.logged_days
+    criteria = [
+        Criterion(
+            "Insulin a day",
+            daily_u / np.median(profile.weight_kg),
+            0.15,
+            4,
+            " U/kg",
+            "Check that insulin is in units, and give the weight.",
+            decimals=2,
+        ),
+        Criterion(
+            "Share of the insulin that is basal",
+            100 * (1 - bolus_u / daily_u),
+            12,
+            100,
+            "%",
+            "Check that the basal rate is in U/h, and boluses in units.",
+        ),
+    ]
+    if bolus_u:
+        ratio_g_u = log.carb_ratio_g_u or log.meal_g.sum() / log.bolus_u.sum()
+        cause = "It is usually near 500 g. Check that meals are in grams, and boluses in units."
+        label = "The carb ratio times the daily insulin"
+        criteria.append(Criterion(label, ratio_g_u * daily_u, 60, 2000, " g", cause))
+    return criteria
 
 
 def _falls_mg_dl(
@@ -104,8 +167,7 @@ def _falls_mg_dl(
 
     By the rule of 1,800 for correction factors it would be 36 mg/dL.
     """
-    basal_u_h = log.basal_u_h.mean() * np.median(parameters.get(BASAL_FACTOR, 1.0))
-    daily_u = 24 * basal_u_h + history.insulin.long_acting_u_day + log.bolus_u.sum() / history.days
+    daily_u = history.daily_u(float(np.median(parameters.get(BASAL_FACTOR, 1.0))))
     extra_u = _TEST_DOSE_SHARE * daily_u * (np.arange(len(log)) % DAY_TICKS == 0)
     dosed = Simulator(model, replace(log, bolus_u=log.bolus_u + extra_u)).run(parameters, days)
     per_step = STEP_MIN // TICK_MIN

@@ -84,7 +84,8 @@ def fit_record(
         raise InputError(f"An ensemble has 1 to {MOST_MEMBERS:,} members, not {members:,}.")
     if basal_u_h is not None:
         record = _with_basal(record, basal_u_h)
-    history = history_of(record, days, needs_insulin=_needs_insulin(model))
+    needs_insulin = _needs_insulin(model)
+    history = history_of(record, days, needs_insulin=needs_insulin)
     space = space_of(model, prior_of(model, population), history, weight_kg)
     log = logbook_of(history)
     simulator, unknowns = Simulator(model, log), Unknowns(log, model.ports)
@@ -98,7 +99,8 @@ def fit_record(
     glucose_mg_dl = simulator.run(parameters, met, TICK_MIN)[:-1]
     cohort, sources = as_cohort(model, parameters, history, log, weight_kg, rng)
     cohort = replace(cohort, traits=learn_habits(log, cohort, met[replay.TREATMENT], rng))
-    check = check_twin(model, history, log, parameters, met, glucose_mg_dl)
+    profile = cohort.profile if needs_insulin else None
+    check = check_twin(model, history, log, parameters, met, glucose_mg_dl, profile)
     progress(ROUNDS + 1, ROUNDS + 1)
     return Fit(
         model=model,

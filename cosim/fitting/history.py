@@ -192,6 +192,19 @@ class History:
     def start_minute_of_day(self) -> int:
         return self.start.hour * 60 + self.start.minute
 
+    @property
+    def logged_days(self) -> float:
+        """The days without the lapses, in which neither readings nor entries count."""
+        entries = (self.reading_minute, self.meals.minute, np.flatnonzero(self.insulin.bolus_u))
+        gaps_min = np.diff(np.unique(np.concatenate(entries)))
+        return self.days - float(gaps_min[gaps_min > _UNLOGGED_MIN].sum()) / DAY_MIN
+
+    def daily_u(self, basal_factor: float = 1.0) -> float:
+        """Return all the insulin of a day. `basal_factor` is that of a guessed rate."""
+        insulin = self.insulin
+        basal_u = 24 * basal_factor * insulin.basal_u_h.mean() + insulin.long_acting_u_day
+        return float(basal_u + insulin.bolus_u.sum() / self.logged_days)
+
 
 def history_of(record: Record, days: int = USUAL_DAYS, *, needs_insulin: bool = True) -> History:
     """Return the last `days` days on which readings, meals and insulin were all recorded."""

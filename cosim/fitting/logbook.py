@@ -21,6 +21,9 @@ _AROUND_MEAL_TICKS = 6  # A bolus this near a meal is that meal's.
 _SMALLEST_MEAL_G, _LARGEST_TREATMENT_G = 10, 45
 _LOW_MG_DL, _HIGH_MG_DL = 80.0, 150.0  # Beyond these, carbs or a bolus alone answer the reading.
 _MOST_CHANGES_PER_DAY, _MOST_UNREPEATED_SHARE = 24, 0.3  # More, and an algorithm sets the rate.
+_MOST_LONE_PER_DAY = 10  # More boluses without a meal, and an algorithm gives them.
+# Of the daily insulin. Nine in ten of Control-IQ's own boluses in AZT1D are smaller.
+_LARGEST_AUTOMATIC_SHARE = 0.035
 _ASLEEP_HOURS = 8
 _FEWEST_MEALS = 12  # To learn from them how a bolus follows the reading.
 
@@ -62,7 +65,7 @@ def logbook_of(history: History) -> Logbook:
     reading_mg_dl, bolus_u = _on_ticks(history, n_ticks), by_tick(insulin.bolus_u)
     rates_u_h = np.pad(insulin.basal_u_h, (0, n_ticks * TICK_MIN - history.minutes), "edge")
     basal_u_h = rates_u_h.reshape(n_ticks, -1).mean(axis=1)
-    is_low, is_loop = headings_mg_dl(reading_mg_dl) < _LOW_MG_DL, _is_loop(insulin.basal_u_h)
+    is_low = headings_mg_dl(reading_mg_dl) < _LOW_MG_DL
 
     tick = nearest(meals.minute)
     meal_u = _around(bolus_u, _AROUND_MEAL_TICKS)[tick]
@@ -86,8 +89,11 @@ def logbook_of(history: History) -> Logbook:
     eats = np.bincount(tick[~is_treatment], minlength=n_ticks)
     alone_u = bolus_u * (_around(eats, _AROUND_MEAL_TICKS) == 0)
     is_high = reading_mg_dl >= _HIGH_MG_DL
-    # In a loop the record does not tell the person's corrections from the algorithm's.
-    correction_u = alone_u * is_high * (not is_loop)
+    # Some loops log their basal insulin only as totals. An extended bolus counts once.
+    n_alone = np.count_nonzero(alone_u * ~np.isclose(alone_u, np.roll(alone_u, 1), 0.05))
+    is_loop = _is_loop(insulin.basal_u_h) or n_alone > _MOST_LONE_PER_DAY * history.logged_days
+    largest_automatic_u = _LARGEST_AUTOMATIC_SHARE * history.daily_u() * is_loop
+    correction_u = alone_u * is_high * (alone_u > largest_automatic_u)
     hinted_g = alone_u * ~is_high * (carb_ratio_g_u or 0.0)
     hinted_g[hinted_g < _SMALLEST_MEAL_G * (1 + is_loop)] = 0
     is_extended = meals.duration_min > meals.carbs_g / EATING_G_MIN + 2 * TICK_MIN
@@ -107,7 +113,7 @@ def logbook_of(history: History) -> Logbook:
         meal_g=meals.carbs_g,
         is_treatment=is_treatment,
         carb_ratio_g_u=carb_ratio_g_u,
-        is_loop=is_loop,
+        is_loop=bool(is_loop),
     )
 
 

@@ -88,8 +88,8 @@ def _warnings(fit: Fit, unit: Unit) -> list[str]:
 
 def _assumptions(fit: Fit) -> list[str]:
     loop = (
-        "The record comes from a closed loop. Under another controller all of its boluses are "
-        "dropped, as the person's own corrections cannot be told from the loop's."
+        "The record comes from a closed loop. Large corrections are taken for the person's, and "
+        "small ones for the loop's, which another controller does not give."
     )
     return _fitted_basal(fit) + [loop] * fit.log.is_loop
 
@@ -112,12 +112,12 @@ def _size(mg_dl: float, unit: Unit) -> str:
 
 def _found(criterion: Criterion, unit: Unit) -> str:
     value, name = criterion.value, criterion.unit
-    return _size(value, unit) if name == "mg/dL" else f"{page.number(value, 0)}{name}"
+    return _size(value, unit) if name == "mg/dL" else page.number(value, criterion.decimals) + name
 
 
 def _allowed(criterion: Criterion, unit: Unit) -> str:
     low, high = (_found(criterion._replace(value=x), unit) for x in (criterion.low, criterion.high))
-    return f"{low.split()[0]} to {high}" if criterion.low else f"up to {high}"
+    return f"{low.split()[0].rstrip('%')} to {high}" if criterion.low else f"up to {high}"
 
 
 def _checks(fit: Fit, unit: Unit) -> Markup:

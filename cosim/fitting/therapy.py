@@ -10,11 +10,12 @@ from cosim.cohorts.start import can_start, fasting_at, start_values
 from cosim.cohorts.titration import with_profiles
 from cosim.fitting.candidates import BASAL_FACTOR, FASTING, unnamed
 from cosim.fitting.history import History
-from cosim.fitting.logbook import Logbook
+from cosim.fitting.logbook import Logbook, trends
 from cosim.models.model import Model
 
 _LEVELS_MG_DL = np.arange(70.0, 301.0, 2.0)
 _SETTING_LOG_SD = 0.2
+_STEADY_MG_DL, _STEADY_MG_DL_MIN = (115, 155), 0.5
 
 
 def as_cohort(
@@ -35,8 +36,10 @@ def as_cohort(
     therapy, schedule = {}, _basal_schedule(history, log, count)
     if usual_u_h := insulin.basal_u_h.mean() + insulin.long_acting_u_day / 24:
         usual_u_h = np.mean(list(schedule.values())) if schedule else usual_u_h
+        daily_u = 24 * usual_u_h * factors + insulin.bolus_u.sum() / history.logged_days
+        if log.is_loop and not insulin.long_acting_u_day:
+            usual_u_h = usual_loop_u_h(log)
         therapy["basal_u_h"] = np.round(usual_u_h * factors, 3)
-        daily_u = 24 * therapy["basal_u_h"] + insulin.bolus_u.sum() / history.days
         therapy["daily_dose_u"] = daily_u.round(1)
         if FASTING in parameters:
             parameters[FASTING] = _resting_mg_dl(model, parameters, therapy["basal_u_h"])
@@ -55,6 +58,15 @@ def as_cohort(
     for name in sources.keys() - therapy.keys():
         therapy[name] = six_digits(getattr(titrated, name) * errors ** (name != "basal_u_h"))
     return with_profiles(model, Roster(names, parameters, therapy, schedule=schedule)), sources
+
+
+def usual_loop_u_h(log: Logbook) -> float:
+    """A loop keeps to the programmed rate while glucose is steady in range."""
+    (low, high), mean_u_h = _STEADY_MG_DL, log.basal_u_h.mean()
+    is_steady = np.abs(trends(log.reading_mg_dl)) < _STEADY_MG_DL_MIN
+    rates_u_h = log.basal_u_h[is_steady & (low < log.reading_mg_dl) & (log.reading_mg_dl < high)]
+    steady_u_h = np.median(rates_u_h) if len(rates_u_h) else mean_u_h
+    return float(np.clip(steady_u_h, 0.75 * mean_u_h, 1.25 * mean_u_h))
 
 
 def _basal_schedule(history: History, log: Logbook, count: int) -> Schedule:

@@ -1,5 +1,7 @@
 """A person who snacks, miscounts and treats lows, fitted from what they would have logged."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,9 +10,11 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import glucofmu
+from cosim.fitting.checks import amount_criteria, clock_error_sd
 from cosim.fitting.history import history_of
 from cosim.fitting.logbook import logbook_of
 from cosim.fitting.problem import Readings
+from cosim.fitting.therapy import usual_loop_u_h
 from cosim.scenarios import replay
 
 LIFE = {"cohort": "people:1", "scenario": "free-living", "days": 7, "seed": 3, "workers": 1}
@@ -71,6 +75,67 @@ def test_each_entry_of_a_log_is_given_its_purpose(as_record, diary):
     assert log.meal_g[log.is_treatment].tolist() == [15]
     assert np.flatnonzero(log.correction_u).tolist() == [45]
     assert log.announced_g[[15, 45, 96, 150, 180]].tolist() == [0, 0, 60, 36, 0]
+
+
+def test_in_a_loop_only_a_large_correction_is_the_persons(as_record, diary):
+    diary["basal"], diary["glucose"] = np.resize([0.6, 1.2], len(diary)), 220.0
+    diary.loc[[20, 50], "bolus"] = 0.4, 3.0  # Of about 33 U a day.
+    log = logbook_of(history_of(as_record(diary)))
+    assert log.is_loop
+    assert np.flatnonzero(log.correction_u).tolist() == [50]
+
+
+def test_many_small_boluses_show_a_loop_whose_basal_is_a_daily_total(as_record, diary):
+    diary.loc[diary.index % 288 < 36, "bolus"] = 0.1  # One extended bolus a night.
+    assert not logbook_of(history_of(as_record(diary))).is_loop
+    diary.loc[diary.index % 288 < 36, "bolus"] = np.resize([0.1, 0.3, 0], 3 * 36)
+    log = logbook_of(history_of(as_record(diary)))
+    assert (log.is_loop, log.correction_u.any()) == (True, False)
+
+
+def test_a_loops_setting_is_its_rate_at_steady_readings_in_range(as_record, diary):
+    is_high = diary.index % 96 >= 48
+    diary["glucose"] = np.where(is_high, 220, 130)
+    diary["basal"] = np.where(is_high, np.resize([1.0, 1.6], len(diary)), 0.9)
+    assert usual_loop_u_h(logbook_of(history_of(as_record(diary)))) == pytest.approx(0.9)
+
+
+def test_days_missing_from_the_record_do_not_dilute_the_daily_insulin(as_record, diary):
+    later = diary.assign(time=diary["time"] + pd.Timedelta(days=8))
+    history = history_of(as_record(pd.concat([diary, later])))
+    assert history.daily_u() == pytest.approx(24 * 0.9 + 10, abs=1)  # Over all 11 days, 27.
+
+
+@pytest.mark.parametrize(
+    ("factors", "fails"),
+    [
+        ({}, []),
+        ({"carbs": 10}, ["The carb ratio times the daily insulin"]),
+        ({"bolus": 0.1}, ["The carb ratio times the daily insulin"]),
+        ({"basal": 1 / 18}, ["Share of the insulin that is basal"]),
+        ({"basal": 0.1, "bolus": 0.1}, ["Insulin a day"]),
+        ({"basal": 12, "bolus": 12}, ["Insulin a day"]),
+    ],
+)
+def test_amounts_in_a_wrong_unit_fail_a_check(as_record, diary, factors, fails):
+    table = diary.assign(**{name: diary[name] * factor for name, factor in factors.items()})
+    history = history_of(as_record(table.rename(columns={"basal": "basal_u_h"})))
+    profile = SimpleNamespace(daily_dose_u=history.daily_u(), weight_kg=70)
+    criteria = amount_criteria(history, logbook_of(history), profile)
+    assert [each.label for each in criteria if not each.holds] == fails
+
+
+@pytest.mark.parametrize(("late_hours", "is_out_of_step"), [(0, 0), (1, 0), (-5, 1), (8, 1)])
+def test_a_log_from_another_time_zone_is_noticed(as_record, late_hours, is_out_of_step):
+    rng, carbs_g = np.random.default_rng(0), np.zeros(7 * 288)
+    meals = np.add.outer(288 * np.arange(7), [90, 156, 234]).ravel() + rng.integers(-12, 13, 21)
+    carbs_g[meals] = 50
+    glucose = 110 + 1.5 * np.convolve(carbs_g, np.hanning(36))[: len(carbs_g)]
+    logged_g = np.roll(carbs_g, 12 * late_hours)
+    time = pd.date_range("2024-03-04", periods=len(carbs_g), freq="5min")
+    table = {"time": time, "glucose": glucose, "carbs": logged_g, "bolus": logged_g / 10}
+    log = logbook_of(history_of(as_record(pd.DataFrame(table).assign(basal=0.9))))
+    assert (clock_error_sd(log) > 3) == is_out_of_step
 
 
 @given(st.lists(st.integers(15, 50), min_size=1, max_size=30))

@@ -40,8 +40,9 @@ def test_an_export_gives_a_cohort_without_the_person(export, tmp_path):
     cohort = load_cohort(load_model("mvp"), out)
     assert cohort.names == ("fit#1", "fit#2", "fit#3")
     assert cohort.profile.basal_u_h.tolist() == [0.8] * 3
-    assert "this fit is unchecked" in result.stdout
-    everything = result.stdout + "".join(file.read_text() for file in out.parent.iterdir())
+    assert "Replay the days" in result.stdout
+    texts = (file.read_text("latin-1") for file in out.parent.iterdir())
+    everything = result.stdout + "".join(texts)
     assert "PRIVATE" not in everything
     assert "1970-" not in everything
 
