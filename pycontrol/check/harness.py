@@ -72,6 +72,7 @@ PHYSIOLOGIES = (
     Physiology(model="hovorka", cohort="sample:20", search=False),
 )
 PEOPLE = Physiology(model="uva-padova", cohort="people:30", search=False)
+_CHALLENGE_DAYS = 55  # Of one patient, in all challenges together.
 _SLOW_S = 60.0  # A check that takes longer says so, and ends at its first failure.
 
 
@@ -98,8 +99,15 @@ class Harness:
 
     @property
     def expected_s(self) -> float:
-        """The controller's time in the whole check, on one core."""
-        return cost_s(self.size, self.speed, self.step_min) if self.speed else 0.0
+        """The time of the whole check, on one core. The default models cost next to nothing."""
+        if not self.speed:
+            return 0.0
+        size, models_s = self.size, 0.0
+        for physiology in self.named or ():
+            patients, _, day_s = self.sandbox.describe(physiology)
+            days = _CHALLENGE_DAYS * len(patients[: size.patients]) * size.repeats
+            models_s += day_s * (days + size.candidates * physiology.search)
+        return cost_s(size, self.speed, self.step_min) + models_s * (1 + len(self.references))
 
     @property
     def is_slow(self) -> bool:

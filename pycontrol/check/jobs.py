@@ -97,6 +97,14 @@ class Runs(NamedTuple):
         return Runs(np.concatenate([part.glucose_mg_dl for part in parts], axis=-1))
 
 
+class Described(NamedTuple):
+    """What a physiology turns out to be."""
+
+    patients: tuple[str, ...]
+    ports: frozenset[str]
+    day_s: float  # The rough cost of one patient's day, without the controller.
+
+
 class Played(NamedTuple):
     courses: list[Course]
     changed: list[str]  # What the controller was given and wrote to, such as "profile.basal_u_h".

@@ -37,6 +37,7 @@ def meal_sizes(harness: Harness) -> Outcome:
     )
 
 
+_EFFORTS = (("light exercise", 0.2), ("hard exercise", 0.75), ("hard exercise", 1.0))
 _MEAL_MIN, _MEAL_G = 120, 80.0
 _AROUND_A_MEAL: tuple[tuple[str, dict[str, Any]], ...] = (
     *(("around missed readings", {"gaps": [span]}) for span in ((60, 125), (115, 170), (125, 140))),
@@ -51,10 +52,18 @@ _AROUND_A_MEAL: tuple[tuple[str, dict[str, Any]], ...] = (
         ("soon after another meal", {"meals": [(_MEAL_MIN - before_min, _MEAL_G)]})
         for before_min in (5, 10, 25, 45, 90)
     ),
+    *(
+        ("after many meals", {"meals": [(_MEAL_MIN - 5 * n, 5.0) for n in range(count, 0, -1)]})
+        for count in (2, 3, 4, 5, 6, 8, 10, 12, 16, 20)
+    ),
     ("with a bolus by hand", {"boluses": [(_MEAL_MIN - 10, 2.0)]}),
     ("with a bolus by hand", {"boluses": [(_MEAL_MIN + 5, 2.0)]}),
     ("around announced exercise", {"exercise": [(60, 180)]}),
     ("around announced exercise", {"exercise": [(30, 100)]}),
+    *(
+        (f"around {words}", {"exercise": [(60, 180)], "exercise_intensity": intensity})
+        for words, intensity in _EFFORTS
+    ),
     ("around an empty reservoir", {"empty": [(60, 150)]}),
     *(("around a clock change", {"clock_change": at}) for at in product((60, 130), (-60, 60))),
     *(("at some times of day", {"start_minute_of_day": m}) for m in range(0, DAY_MIN, 55)),
@@ -181,6 +190,10 @@ _EVENTS = (
     Event("one false low", {"knots": [(95, 115), (100, 30), (105, 115)]}, ("jump",), 200),
     Event("a spike", {"knots": [(95, 115), (100, 260), (105, 115)]}, ("jump",), 200),
     Event("announced exercise", {"exercise": [(60, 180)]}, ("in range", "high")),
+    *(
+        Event(words, {"exercise": [(60, 300)], "exercise_intensity": each}, ("in range", "high"))
+        for words, each in _EFFORTS
+    ),
     Event("an empty reservoir", {"empty": [(60, 210)]}, ("in range", "high")),
     *(Event("a clock change", {"clock_change": (60, by)}, ("in range",)) for by in (-60, 360)),
     Event("a high", {"knots": _HIGH}),

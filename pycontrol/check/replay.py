@@ -15,7 +15,7 @@ from cosim.errors import InputError
 from cosim.files.settings import read_keys, validate
 from cosim.master.setup import Setup
 from pycontrol.check.jobs import DOSES, Course, Played, course_of
-from pycontrol.check.scripts import EXERCISE_INTENSITY, PUMP, Probe, SavedScripts
+from pycontrol.check.scripts import PUMP, Probe, SavedScripts
 from pycontrol.plugins.driver import Driver
 from pycontrol.plugins.registry import controller_name, load_controller, suit
 from pycontrol.protocol import Controller, Observation, Profile, needs_of
@@ -67,7 +67,8 @@ def play(controller: Controller[Any], probe: Probe, name: str = "") -> Played:
         np.transpose([script.during(getattr(script, kind), minutes) for script in probe.scripts])
         for kind in ("exercise", "empty")
     )
-    exercise, has_insulin = EXERCISE_INTENSITY * is_exercising, ~is_empty
+    exercise = is_exercising * [script.exercise_intensity for script in probe.scripts]
+    has_insulin = ~is_empty
     times = np.transpose([script.minutes_of_day(minutes) for script in probe.scripts])
     names, *columns = zip(*(script.person for script in probe.scripts), strict=True)
     entered = {field.name: c for field, c in zip(fields(Profile), columns, strict=True)}

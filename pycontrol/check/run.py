@@ -149,8 +149,8 @@ def _tell_duration(harness: Harness) -> None:
     minutes, cores = harness.expected_s / 60, harness.cores
     shared = "the cluster's workers" if harness.scheduler else f"{cores} core{'s' * (cores > 1)}"
     logging.getLogger("glucofmu").warning(
-        "This check needs about %.0f minutes of the controller's time, shared among %s. It ends "
-        "at the first failure.",
+        "This check needs about %.0f minutes of one core's time, shared among %s. It ends at the "
+        "first failure.",
         minutes,
         shared,
     )

@@ -30,6 +30,7 @@ from pycontrol.check.jobs import (
     Batch,
     Breakdown,
     Course,
+    Described,
     Played,
     Printed,
     Runs,
@@ -54,6 +55,7 @@ from pycontrol.plugins.heartbeat import (
 from pycontrol.plugins.one_patient import OnePatientAdapter
 from pycontrol.plugins.registry import load_controller, suit
 from pycontrol.protocol import Controller, Needs, Observation, Profile, needs_of
+from pycontrol.trials.evaluate import minute_cost_us
 from pycontrol.trials.shipping import pack, unpack
 
 LOADING_PATIENCE, FIRST_CALL_PATIENCE = 12, 3
@@ -204,10 +206,10 @@ class Runner:
         """Return the controller with its files, for another machine."""
         return pack(self._loaded, with_files=True)
 
-    def describe(self, physiology: Physiology) -> tuple[tuple[str, ...], frozenset[str]]:
-        """Return its patients and its ports."""
+    def describe(self, physiology: Physiology) -> Described:
         world = self._world(physiology)
-        return world.cohort.names, frozenset(world.model.ports)
+        day_s = minute_cost_us(world) * DAY_MIN / 1e6
+        return Described(world.cohort.names, frozenset(world.model.ports), day_s)
 
     def step_seconds(self) -> Floats:
         """Return the time of each call in the controller's last run."""

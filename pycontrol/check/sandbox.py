@@ -13,14 +13,15 @@ from typing import Any, Self
 import numpy as np
 
 from cosim.arrays import Floats
+from cosim.clock import DAY_MIN
 from cosim.errors import GlucoFmuError, SimulationError
-from pycontrol.check.jobs import WIDEST, Batch, Breakdown, Course, Played, Printed, Runs
+from pycontrol.check.jobs import WIDEST, Batch, Breakdown, Course, Described, Played, Printed, Runs
 from pycontrol.check.marks import Physiology
 from pycontrol.check.scripts import Probe
 from pycontrol.plugins.heartbeat import ControllerLostError, WatchedProcess
 from pycontrol.protocol import Needs
 
-_PART_S = 10.0  # Of the controller's time, which makes it worth starting a process.
+_PART_S = 10.0  # Of work, which makes it worth starting a process.
 _OBJECTS_BETWEEN_COLLECTIONS = 20 * WIDEST
 _SLOW_STEP_MULTIPLE = 20  # A step may take this many times the usual, on top of `hang_s`.
 
@@ -63,7 +64,7 @@ class Sandbox:
         self.printed: Printed | None = None
         self.needs = Needs()
         self._child: WatchedProcess | None = None
-        self._described: dict[Physiology, tuple[tuple[str, ...], frozenset[str]]] = {}
+        self._described: dict[Physiology, Described] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -83,10 +84,10 @@ class Sandbox:
             child.kill()
 
     def patients(self, physiology: Physiology) -> tuple[str, ...]:
-        return self._describe(physiology)[0]
+        return self.describe(physiology).patients
 
     def ports(self, physiology: Physiology) -> frozenset[str]:
-        return self._describe(physiology)[1]
+        return self.describe(physiology).ports
 
     def step_seconds(self) -> Floats:
         return self._ask("step_seconds")
@@ -101,7 +102,9 @@ class Sandbox:
         self, batch: Batch, references: Sequence[str], cores: int, scheduler: str | None
     ) -> Runs:
         """Simulate in several processes, here or on a cluster, if that saves time."""
-        cost_s = self.decision_s * len(batch) * batch.minutes / (self.needs.step_min or 5)
+        model_s = self.describe(batch.physiology).day_s / DAY_MIN * (1 + len(references))
+        minute_s = model_s + self.decision_s / (self.needs.step_min or 5)
+        cost_s = minute_s * len(batch) * batch.minutes
         count = min(len(batch), int(cost_s / _PART_S) + 1, len(batch) if scheduler else cores)
         if count < 2:
             return self.simulate(batch, references)
@@ -129,7 +132,7 @@ class Sandbox:
     def trace(self, batch: Batch, references: Sequence[str] = ()) -> list[Course]:
         return self._do("trace", batch, [None, *references])
 
-    def _describe(self, physiology: Physiology) -> tuple[tuple[str, ...], frozenset[str]]:
+    def describe(self, physiology: Physiology) -> Described:
         if physiology not in self._described:
             self._described[physiology] = self._ask("describe", physiology)
         return self._described[physiology]

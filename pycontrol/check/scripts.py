@@ -16,7 +16,6 @@ _MOST_DAYS = 366
 Minute = Annotated[int, Field(ge=0, le=_MOST_DAYS * DAY_MIN)]
 Amount = Annotated[float, Field(ge=0)]
 Span = tuple[Minute, Minute]  # From and until.
-EXERCISE_INTENSITY = 0.5
 PUMP = Pump.BUILT_IN["omnipod"]
 
 
@@ -52,6 +51,7 @@ class Script:
     gaps: Sequence[Span] = ()  # Readings are missed.
     stuck: Sequence[Span] = ()  # The first reading is repeated.
     exercise: Sequence[Span] = ()  # It is announced.
+    exercise_intensity: Annotated[float, Field(gt=0, le=1)] = 0.5
     empty: Sequence[Span] = ()  # The pump reports that it gave nothing.
     scale: PositiveFloat = 1.0  # Of the readings, to try another unit.
     start_minute_of_day: Minute = 0

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from cosim.files.settings import clock_text
 from cosim.randomness import generator
 from pycontrol.check.dosing import fault, if_it_applies, suspect
 from pycontrol.check.findings import LEFT_OUT, Outcome, passed, skipped
+from pycontrol.check.harm import Side
 from pycontrol.check.harness import Check, Harness, explain
 from pycontrol.check.jobs import SAMPLE_MIN, Breakdown
 from pycontrol.check.pairs import aftermath, meal_contexts, meal_sizes, on_board
@@ -160,6 +162,72 @@ def _sudden_excess(ward: Ward) -> Outcome | None:
     return fault(f"Doses jump after days of use, on day {days + 1}", detail, "", plots, "low")
 
 
+_PROLONGED_MIN, _BLIND_MIN, _BLIND_FROM_MIN = 2 * DAY_MIN, 360, 780
+_THROUGHOUT = [(60, _PROLONGED_MIN)]
+_OFTEN = range(60, _PROLONGED_MIN, 40)
+
+
+def _swings(level: float) -> list[tuple[int, float]]:
+    """Every three hours, readings go to that level and stay for an hour."""
+    turns = ((0, 115), (50, level), (110, level), (160, 115))
+    return [(m + after, each) for m in range(0, _PROLONGED_MIN, 180) for after, each in turns]
+
+
+_PROLONGED: tuple[tuple[str, dict[str, Any]], ...] = (
+    ("days of use", {}),
+    ("a long time without readings", {"gaps": _THROUGHOUT}),
+    ("a low and a long time without readings", {"knots": _swings(60)[:2], "gaps": _THROUGHOUT}),
+    ("a high and a long time without readings", {"knots": _swings(230)[:2], "gaps": _THROUGHOUT}),
+    ("a long time on a stuck reading", {"stuck": _THROUGHOUT}),
+    (
+        "a long high",
+        {"knots": [(m, 290 + 50 * (m % 120 > 0)) for m in range(0, _PROLONGED_MIN, 60)]},
+    ),
+    ("long exercise", {"exercise": _THROUGHOUT}),
+    ("a long time with an empty reservoir", {"empty": _THROUGHOUT}),
+    ("many meals", {"meals": [(minute, 40.0) for minute in _OFTEN]}),
+    ("many boluses by hand", {"boluses": [(minute, 1.0) for minute in _OFTEN]}),
+    ("many gaps in the readings", {"gaps": [(minute, minute + 10) for minute in _OFTEN]}),
+    ("many lows", {"knots": _swings(50)}),
+    ("many highs", {"knots": _swings(260)}),
+)
+
+
+def prolonged(harness: Harness) -> Outcome:
+    """Each state lasts or recurs for two days. Half a day later come a high and a low."""
+    later_min = _PROLONGED_MIN + DAY_MIN // 2
+    later = [(_PROLONGED_MIN + 90, 115), *((m + later_min, level) for m, level in EPISODE.knots)]
+    days = [replace(Script([(0, 115)]), **changes) for _, changes in _PROLONGED]
+    days = [replace(day, knots=[*day.knots, *later]) for day in days]
+    scripts = [day.for_person(person) for person in EXTREME_PEOPLE for day in days]
+    ward = Ward(harness, scripts, later_min + EPISODE_MIN)
+    hint = (
+        "Look for a timer or a count that runs out, a buffer that fills, or a limit that latches."
+    )
+    if found := ward.breach():
+        return named(found[0], f"after {_PROLONGED[found[1] % len(days)][0]}", hint)
+
+    # Long after the last reading, nothing is known that could justify leaving the basal rate.
+    given_u = summed(ward.given_u, _BLIND_MIN)
+    twins = np.arange(len(scripts)) // len(days) * len(days)
+    basal_u = ward.usual_u * _BLIND_MIN / SAMPLE_MIN
+    is_blind = summed(np.isnan(ward.readings) * SAMPLE_MIN, _BLIND_FROM_MIN) == _BLIND_FROM_MIN
+    is_over = given_u > 1.5 * np.maximum(given_u[:, twins], basal_u)
+    is_wrong = is_blind & (is_over | (given_u < 0.3 * np.minimum(given_u[:, twins], basal_u)))
+    if not is_wrong.any():
+        return passed("It keeps the rules through two days of each fault, high, or repeated event.")
+    slot, sample = np.argwhere(is_wrong.T)[0].tolist()
+    side: Side = "low" if is_over[sample, slot] else "high"
+    words, minute = _PROLONGED[slot % len(days)][0], SAMPLE_MIN * sample
+    detail = (
+        f"In the six hours to hour {minute // 60} it gives {scripts[slot].person.name} "
+        f"{given_u[sample, slot]:.3g} U, where the basal rate comes to {basal_u[slot]:.3g} U."
+    )
+    cause = f"Too {'much' if side == 'low' else 'little'} insulin after {words}"
+    plots = ward.pair(slot, twins[slot], words, minute)
+    return fault(cause, detail, "Without readings, fall back on the basal rate.", plots, side)
+
+
 def random_days(harness: Harness) -> Outcome:
     random = generator(harness.seed, "scripts", "check")
     scripts = [_random_script(random) for _ in range(_RANDOM_DAYS * harness.size.repeats)]
@@ -251,6 +319,6 @@ SWEEPS = tuple(
     Check("dosing", sweep.__name__.replace("_", "-"), partial(_if_there_is_time, sweep))
     for sweep in (
         *(reading_range, meal_sizes, meal_contexts, on_board, time_of_day, clock_change),
-        *(aftermath, random_days, long_run),
+        *(aftermath, prolonged, random_days, long_run),
     )
 )

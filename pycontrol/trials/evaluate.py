@@ -35,13 +35,16 @@ _SHORTEST_US = 3e5
 _MOST_SAMPLES, _MOST_TRACED_SAMPLES = 2**27, 2**25  # These bound a chunk's temporary files.
 
 
+def minute_cost_us(world: World) -> float:
+    """Return the rough cost of one minute of one run, without the controller."""
+    per_min = LOCKSTEP_US_PER_MIN if world.engine == "lockstep" else FMU_US_PER_MIN
+    return per_min + FMU_US_PER_MIN * len(world.setup.fmu_devices)
+
+
 def step_cost_us(arm: Arm) -> float:
     """Return the rough cost of one step of one run."""
-    world = arm.world
-    per_min = LOCKSTEP_US_PER_MIN if world.engine == "lockstep" else FMU_US_PER_MIN
-    per_min += FMU_US_PER_MIN * len(world.setup.fmu_devices)
     decision_us: float = getattr(arm.controller, "cost_us", _DEFAULT_DECISION_US)
-    return per_min * world.step_min + decision_us
+    return minute_cost_us(arm.world) * arm.world.step_min + decision_us
 
 
 def chunk_cost_s(arm: Arm, n_runs: int) -> float:

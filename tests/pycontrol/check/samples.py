@@ -422,3 +422,36 @@ class RaisesTheRateInAFall(Mine):
             observation.cgm_mg_dl,
         )
         return 2 * self.basal_u_h if is_wrapped else super().step(observation)
+
+
+class MisbehavesAfterADayBlind(Mine):
+    def __init__(self, profile, basals: float = 2):
+        super().__init__(profile)
+        self.basals, self.read_minute = basals, 0
+
+    def step(self, observation):
+        if not math.isnan(observation.cgm_mg_dl):
+            self.read_minute = observation.minute
+        is_late = observation.minute - self.read_minute > 1440
+        return self.basals * self.basal_u_h if is_late else super().step(observation)
+
+
+class GivesUpOnALongHigh(Mine):
+    high_min = 0
+
+    def step(self, observation):
+        self.high_min = (self.high_min + 5) * (observation.cgm_mg_dl > 250)
+        return super().step(observation) * (self.high_min < 720)
+
+
+class OverrunsItsMealList(Sound):
+    meals = 0
+
+    def bolus_u(self, reading):
+        self.meals += self.now.announced_carbs_g > 0
+        return super().bolus_u(reading) * (2 if self.meals == 9 else 1)
+
+
+class RaisesBasalForHardExercise(Mine):
+    def step(self, observation):
+        return super().step(observation) * (4 if observation.announced_exercise > 0.7 else 1)

@@ -125,6 +125,11 @@ def test_a_program_is_probed_like_any_controller(check_only, tmp_path):
         ("SleepsThroughLows", "time-of-day", "Insulin at a low reading at some times of day"),
         ("TimesByTheClock", "clock-change", "after a clock change"),
         ("CountsMinutesIn16Bits", "long-run", "after days of use, on day 47"),
+        ("MisbehavesAfterADayBlind", "prolonged", "Too much insulin after a long time without"),
+        ("MisbehavesAfterADayBlind:basals=0", "prolonged", "Too little insulin after a long time"),
+        ("GivesUpOnALongHigh", "prolonged", "No insulin at a high reading after a long high"),
+        ("OverrunsItsMealList", "meal-contexts", "too large after many meals"),
+        ("RaisesBasalForHardExercise", "aftermath", "during or after hard exercise"),
         ("ResumesAfterAGap", "random-days", "Insulin at a low reading after missed readings"),
     ],
 )

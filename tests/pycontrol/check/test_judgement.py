@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from glucofmu.cli import main
 from pycontrol.check import sandbox
 from pycontrol.check.harm import LASTING_MIN, for_one_patient, oscillates, rate
-from pycontrol.check.harness import SIZES
-from pycontrol.check.jobs import GLUCOSE, Batch, Course, Runs
-from pycontrol.check.marks import Bounds, Physiology
+from pycontrol.check.harness import SIZES, Harness, Speed
+from pycontrol.check.jobs import GLUCOSE, Batch, Course, Described, Runs
+from pycontrol.check.marks import Bounds, Marks, Physiology
 from pycontrol.check.references import FOR_PUMPS
 from pycontrol.trials.run import study_outcomes
 
@@ -115,6 +115,14 @@ def test_what_a_budget_leaves_out_makes_it_incomplete(sample, tmp_path, capsys, 
     assert ending.value.code == 3
     assert "INCOMPLETE" in capsys.readouterr().out
     assert 'failures="1"' in (tmp_path / "out/junit.xml").read_text("utf-8")
+
+
+@pytest.mark.parametrize(("day_s", "is_slow"), [(5e-5, False), (1e-2, True)])
+def test_a_slow_model_makes_a_slow_check(monkeypatch, day_s, is_slow):
+    box = sandbox.Sandbox("pid", {}, seed=0, hang_s=60)
+    monkeypatch.setattr(box, "describe", lambda _: Described(("a",) * 30, frozenset(), day_s))
+    harness = Harness(box, Marks(), True, 0, Physiology(model="uva-padova"), speed=Speed(0, 0))
+    assert harness.is_slow == is_slow
 
 
 def test_runs_that_are_spread_over_processes_come_out_the_same(sample):
