@@ -62,6 +62,12 @@ class Script:
     def __post_init__(self) -> None:
         if (minutes := [minute for minute, _ in self.knots]) != sorted(minutes):
             raise ValueError("the knots are not in the order of their minutes. Sort them")
+        for first, end in (*self.gaps, *self.stuck, *self.exercise, *self.empty):
+            if end <= first:
+                raise ValueError(
+                    f"the span [{first}, {end}] does not end after it begins. "
+                    "Give the minute at which it ends, and not its length"
+                )
 
     def for_person(self, person: Person) -> Self:
         """Return it with meals and boluses that move their glucose just as far."""

@@ -62,6 +62,7 @@ def test_the_kept_file_plays_each_of_its_keys(sample):
     [
         ("{ knots = [[60, 100], [0, 100]] }", "order of their minutes"),
         ("{ knots = [[0, 100]], meals = [[-5, 10]] }", r"scripts\[1\].meals"),
+        ("{ knots = [[0, 100]], gaps = [[100, 30]] }", "does not end after it begins"),
         ("{ knots = [[0, 100]], meal = [[5, 10]] }", r"scripts\[1\].meal"),
     ],
 )
