@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cosim.arrays import PerPatient
+from cosim.errors import InputError
 from cosim.gym.injections import RELATIVE_BOLUS, VIEWS
 from cosim.gym.interface import Interface, InterfaceSettings
 from cosim.master.readings import sensor_history, without_stuck
@@ -82,9 +83,15 @@ class SacController:
         return np.tanh(values @ weight[:, 0] + bias[0, 0]).round(6)
 
 
-def sac_ilc() -> SacController:
-    """Injections: our soft actor-critic agent for boluses, on ILC of the long-acting dose."""
-    return SacController(load_policy("sac-ilc"))
+def sac_ilc(policy: str = "sac-everyday") -> SacController:
+    """Injections: our soft actor-critic agent for boluses, on ILC of the long-acting dose.
+
+    `policy` names another shipped policy, such as sac-ilc for scripted days, or a file.
+    """
+    chosen = load_policy(policy)
+    if not isinstance(chosen.recipe, SacRecipe):
+        raise InputError(f"{chosen.source} is no SAC policy. Use sac-everyday or sac-ilc.")
+    return SacController(chosen)
 
 
 def sac_ilc_paper() -> SacController:

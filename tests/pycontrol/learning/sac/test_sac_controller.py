@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 
 from cosim.errors import InputError
 from cosim.master.setup import Setup
+from pycontrol.learning.evaluation import BENCHMARK_SEEDS
 from pycontrol.learning.policy import SHIPPED_FOLDER, load_policy
 from pycontrol.learning.recipe import load_recipe
 from pycontrol.learning.sac.agent import Agent
@@ -19,7 +20,7 @@ from pycontrol.learning.training import train
 from pycontrol.plugins.registry import load_controller
 from pycontrol.trials.evaluate import evaluate
 
-SHIPPED = ("sac-ilc", "sac-ilc-paper")
+SHIPPED = ("sac-everyday", "sac-ilc", "sac-ilc-paper")
 TINY = {
     "base": "sac-ilc",
     "steps": 300,
@@ -34,7 +35,7 @@ TINY = {
 
 @pytest.fixture(scope="module")
 def ours():
-    return load_policy("sac-ilc").controller()
+    return load_controller("sac-ilc:policy=sac-ilc")
 
 
 @pytest.mark.parametrize(("scenario", "least_tir"), [("mdi-a", 96), ("mdi-b", 96), ("mdi-c", 91)])
@@ -51,6 +52,21 @@ def test_it_beats_a_fixed_ratio_on_new_adults_who_miscount(ours):
     agent, fixed = (evaluate(world, each).outcomes for each in (ours, "mdi-ilc"))
     assert agent["tir"].mean() >= fixed["tir"].mean() + 5
     assert agent["tbr70"].mean() <= fixed["tbr70"].mean()
+
+
+@pytest.mark.parametrize("cohort", ["people:200", "people:200:children"])
+def test_in_everyday_life_the_controller_gains_8_points_with_no_more_lows(cohort):
+    seed = BENCHMARK_SEEDS["validation"]
+    world = Setup(cohort=cohort, scenario="free-living", therapy="pens", seed=seed).resolve()
+    agent, usual = (evaluate(world, each).outcomes for each in ("sac-ilc", "mdi"))
+    assert agent["tir"].mean() >= usual["tir"].mean() + 8
+    assert agent["tbr70"].mean() <= usual["tbr70"].mean()
+    assert not agent["failed"].any()
+
+
+def test_a_pumps_policy_is_refused():
+    with pytest.raises(InputError, match="is no SAC policy"):
+        load_controller("sac-ilc:policy=ppo-general")
 
 
 def test_a_patients_run_does_not_depend_on_the_rest_of_the_cohort(ours):
