@@ -77,7 +77,7 @@ CONTROLLERS = {
     "dose with a lower target. One agent serves all ten. The paper gives no dose range, discount "
     "or length of training, so ours were chosen on other patients.",
     "sac-ilc": "Our agent, trained on sampled patients with scenario B's meals. Its first "
-    "long-acting dose comes from the profile. In a trial, it is sac-ilc:policy=sac-ilc.",
+    "long-acting dose comes from the profile.",
 }
 # The last two start from the long-acting dose that sac-ilc starts from.
 SAMPLED_CONTROLLERS = (

@@ -52,7 +52,8 @@ def write_report(
         else "",
         page.section(
             "Trial against simulation",
-            "Nothing was fitted to these effects. People were selected on a run-in to match each "
+            "The people were not fitted to these effects. They were selected on a run-in to "
+            "match each "
             "control arm. A treated arm is shown as its control plus the trial's adjusted effect.",
             page.legend({"Published": REAL, "Simulated": SIMULATED}),
             page.columns(3, *map(_effect, effects)),

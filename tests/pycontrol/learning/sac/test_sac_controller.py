@@ -55,10 +55,11 @@ def test_it_beats_a_fixed_ratio_on_new_adults_who_miscount(ours):
 
 
 @pytest.mark.parametrize("cohort", ["people:200", "people:200:children"])
-def test_in_everyday_life_the_controller_gains_8_points_with_no_more_lows(cohort):
+def test_in_everyday_life_its_policy_gains_8_points_with_no_more_lows(cohort):
     seed = BENCHMARK_SEEDS["validation"]
     world = Setup(cohort=cohort, scenario="free-living", therapy="pens", seed=seed).resolve()
-    agent, usual = (evaluate(world, each).outcomes for each in ("sac-ilc", "mdi"))
+    both = ("sac-ilc:policy=sac-everyday", "mdi")
+    agent, usual = (evaluate(world, each).outcomes for each in both)
     assert agent["tir"].mean() >= usual["tir"].mean() + 8
     assert agent["tbr70"].mean() <= usual["tbr70"].mean()
     assert not agent["failed"].any()
