@@ -43,11 +43,7 @@ def general(policy: str) -> None:
         world = Setup(model=model, cohort=cohort, days=7, seed=TEST_SEED).resolve()
         for name, controller in controllers.items():
             runs = evaluate(world, controller, repeats=repeats).outcomes
-            groups = {model: runs}
-            if cohort == "all":
-                groups["  left-out third"] = runs[runs["patient"].isin(world.cohort.names[2::3])]
-            for label, own in groups.items():
-                print(f"{label:17}{name}", *(f"{key} {own[key].mean():.2f}" for key in FIGURES))
+            print(f"{model:17}{name}", *(f"{key} {runs[key].mean():.2f}" for key in FIGURES))
 
 
 def seeds(recipe: str, out: Path, chosen: list[int]) -> None:
@@ -141,7 +137,7 @@ def race(tir: float) -> None:
 if __name__ == "__main__":
     match sys.argv[1:]:
         case ["general", *policy]:
-            general(policy[0] if policy else "ppo-general")
+            general(policy[0] if policy else "ppo-everyday")
         case ["seeds", recipe, out, *chosen]:
             seeds(recipe, Path(out), [int(seed) for seed in chosen] or [0, 1, 2])
         case ["race", *tir]:
