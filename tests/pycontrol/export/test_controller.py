@@ -303,11 +303,13 @@ def test_an_export_without_a_study_runs_only_where_it_doses_as_the_original(spec
         evaluate(Setup(model=other).resolve(), fmu)
 
 
-@pytest.mark.parametrize("spec", ["pid:target_mg_dl=110", "safe:ppo", "safe:pid-discrete"])
+@pytest.mark.parametrize(
+    "spec", ["pid:target_mg_dl=110", "safe:ppo:policy=ppo-general", "safe:pid-discrete"]
+)
 def test_an_fmu_of_the_first_release_still_doses_as_its_controller(tmp_path, spec):
     """The script and the manifests are that release's. PythonFMU adds its binary again."""
     kept = Path(__file__).parents[2] / "data" / "formats" / "controller-fmu-v1"
-    name = spec.removesuffix(":target_mg_dl=110").replace(":", "-")
+    name = "-".join(part for part in spec.split(":") if "=" not in part)
     (home := tmp_path / "controller").mkdir()
     shutil.copy(kept / f"{name}.json", home / "manifest.json")
     shutil.copy(POLICY, home / "chosen-policy.safetensors")
