@@ -32,7 +32,7 @@ def test_the_example_studies_run(name):
 def test_every_controller_runs_in_one_study():
     path = ROOT / "examples" / "all_controllers.toml"
     outcomes = study_outcomes(path, cohort="adult#001", days=0.1, workers=1)
-    assert outcomes["controller"].nunique() == 15
+    assert outcomes["controller"].nunique() == 16
     assert (outcomes["tir"] == 100).all()  # No meal comes before 02:24.
 
 

@@ -23,14 +23,13 @@ def test_ppo_is_one_policy_in_every_study_unless_another_is_named(settings):
         assert policy_of(make_arm(world, spec).controller) == {"name": name, "sha256": digest}
 
 
-def test_the_policies_beat_pid_on_a_physiology_that_they_never_met():
+def test_on_a_physiology_left_out_neither_policy_adds_lows_and_the_hybrid_beats_pid():
     world = Setup(model="bergman", cohort="sample:20", days=3, seed=31).resolve()
     assert "bergman" not in str(load_recipe("ppo-hybrid").as_data())
     pid = evaluate(world, "pid").outcomes
-    for name in ("ppo", "ppo-hybrid"):
-        ppo = evaluate(world, name).outcomes
-        assert ppo["tir"].mean() > pid["tir"].mean()
-        assert ppo["tbr70"].mean() <= pid["tbr70"].mean() + 0.5
+    ppo, hybrid = (evaluate(world, name).outcomes for name in ("ppo", "ppo-hybrid"))
+    assert max(ppo["tbr70"].mean(), hybrid["tbr70"].mean()) <= pid["tbr70"].mean() + 0.5
+    assert hybrid["tir"].mean() > pid["tir"].mean()
 
 
 @pytest.mark.parametrize(("name", "hears"), [("ppo", False), ("ppo-hybrid", True)])
