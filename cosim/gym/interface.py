@@ -155,9 +155,13 @@ class InterfaceSettings(Settings):
         return ("rate",) if isinstance(self.actions, Rate) else self.actions
 
     @property
+    def has_guards(self) -> bool:
+        return bool(self.guard or self.safety or self.headroom or self.view)
+
+    @property
     def has_plain_actions(self) -> bool:
         """Each action is a dose or an input, as it stands."""
-        changed = self.normalize or self.guard or self.safety or self.headroom or self.view
+        changed = self.normalize or self.has_guards
         return not (changed or isinstance(self.actions, Rate) or CARBS_G in self.actions)
 
 
@@ -232,9 +236,7 @@ class Interface(Stateful):
     ) -> None:
         self._settings, self._profile, self._step_min = settings, profile, step_min
         self._limits, self._has_pump = limits, has_pump
-        self.has_guards = bool(
-            settings.guard or settings.safety or settings.headroom or settings.view
-        )
+        self.has_guards = settings.has_guards
         self.guards = _Guards(settings, profile, step_min, has_pump)
         self._announced_g = np.zeros(len(profile))
         self._rate = settings.actions if isinstance(settings.actions, Rate) else None
