@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # The public names, one line each. Editors read these imports, and `__getattr__` carries one out
 # when its name is first used. No submodule may share a name with one of them.

@@ -2,7 +2,7 @@ within;
 package GlucoFMU "Glucose-insulin physiology for co-simulation; for research, not for treatment"
   import GlucoFMU.Units.minute;
   annotation (
-    version="0.1.0",
+    version="0.2.0",
     preferredView="info",
     Icon(graphics={
       Polygon(points={{0,95},{-75,-25},{-45,-88},{45,-88},{75,-25},{0,95}}, smooth=Smooth.Bezier,
