@@ -21,11 +21,15 @@ def main() -> None:
     option("--list", action="store_true", help="name the rows, and run nothing")
     option("--simglucose", action="store_true", help="time it too, in an environment of its own")
     option("--mgipsim", type=Path, metavar="PATH", help="time this checkout of py-mgipsim too")
+    option("--release", type=Path, metavar="PATH", help="compare with this checkout of glucofmu")
     asked = parser.parse_args()
+    if asked.release and not (asked.release / "cosim").is_dir():
+        parser.error(f"{asked.release} has no folder cosim. Name a checkout of glucofmu.")
     if asked.mgipsim and not (asked.mgipsim / "pymgipsim").is_dir():
         parser.error(f"{asked.mgipsim} has no folder pymgipsim. Name a checkout of py-mgipsim.")
 
-    rows = [*targets.rows(), *features.rows(), *commands.rows()]
+    release = asked.release and asked.release.absolute()
+    rows = [*targets.rows(release), *features.rows(), *commands.rows()]
     if asked.only:
         rows = [row for row in rows if any(t.lower() in row.label.lower() for t in asked.only)]
     elif not asked.list:

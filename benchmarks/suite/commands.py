@@ -8,6 +8,9 @@ from suite.row import Row, Work, glucofmu
 
 
 def rows() -> Iterator[Row]:
+    yield Row("start-up", "--help", glucofmu("--help"), least_runs=3)
+    name = "run, 30 patients, 2 controllers"
+    yield Row("start-up", name, glucofmu("run --out trial"), 60, least_runs=5)
     yield _row("list")
     yield _row("inspect uva-padova")
     yield _row("cohort sample:10000 --out cohort.csv")

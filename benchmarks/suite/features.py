@@ -50,11 +50,12 @@ def _row(group: str, name: str, prepare: Callable[..., Work], patients: int, day
 
 def _physiology() -> Iterator[Row]:
     yield single_row("gymnasium")
-    for model in BUILT_IN:  # The targets have each at 1,024.
-        yield vector_row("models", 30, model)
+    for model in BUILT_IN:
+        yield from (vector_row("models", slots, model) for slots in (30, 1024))
         yield vector_row("engines", 1, model, "fmpy")
         sample = Call(partial(_sample, model, 256))
         yield Row("cohorts", f"sample:256, {model}", sample)
+    yield vector_row("engines", 30, engine="fmpy")
     if find_spec("pyfmi"):
         yield from (vector_row("engines", slots, engine="pyfmi") for slots in (1, 30))
     for patients, days in ((30, 1), (1000, 14)):

@@ -78,13 +78,19 @@ def _measure(row: Row) -> Result:
         case Command() as command:
             if command.prepare:
                 _in_child(command.prepare)
+            if command.times_itself:
+                return _own_result(command)
             timing = _settled(lambda: _time_command(command)[0], row.least_runs)
             return Result(cpu_s=timing.cpu_s, wall_s=timing.wall_s, peak_mb=timing.peak_mb)
         case Peer(_, python, (script, *arguments)):
             words = (str(_in_child(python)[0]), str(_PEERS / script), *arguments)
-            timing, output = _time_command(Command(words))
-            return Result(**json.loads(output.splitlines()[-1]), peak_mb=timing.peak_mb)
+            return _own_result(Command(words))
     raise TypeError(row)
+
+
+def _own_result(command: Command) -> Result:
+    timing, output = _time_command(command)
+    return Result(**json.loads(output.splitlines()[-1]), peak_mb=timing.peak_mb)
 
 
 @cache
@@ -122,10 +128,15 @@ def _time_call(work: Work) -> Timing:
 def _time_command(command: Command) -> tuple[Timing, str]:
     with (
         tempfile.TemporaryDirectory(dir=Path.cwd()) as folder,
+        tempfile.TemporaryDirectory(dir=Path.cwd()) as empty,
         tempfile.TemporaryFile("w+", errors="replace") as log,
     ):
+        environment = os.environ | {"NUMBA_DEBUG_CACHE": "1", "PYTHONDONTWRITEBYTECODE": ""}
+        if command.has_empty_caches:
+            environment |= {"GLUCOFMU_CACHE": empty, "NUMBA_CACHE_DIR": empty}
+        if command.checkout:
+            environment["PYTHONPATH"] = str(command.checkout)
         others_s, began_s = _cpu_s() - time.process_time(), time.perf_counter()
-        environment = os.environ | {"NUMBA_DEBUG_CACHE": "1"}
         child = subprocess.Popen(command.words, cwd=folder, env=environment, stdout=log, stderr=log)
         # With a timeout, `wait` would poll, and be up to 50 ms late.
         waiter = Thread(target=child.wait)
@@ -137,7 +148,8 @@ def _time_command(command: Command) -> tuple[Timing, str]:
     said = "\n".join(line for line in output.splitlines() if not line.startswith("[cache]"))
     if child.returncode not in command.exit_codes:
         raise RowError(said.strip().rpartition("\n")[2] or f"exit code {child.returncode}")
-    return Timing(cpu_s, wall_s, "[cache] data saved" in output, peak_mb), said
+    has_compiled = "[cache] data saved" in output and not command.has_empty_caches
+    return Timing(cpu_s, wall_s, has_compiled, peak_mb), said
 
 
 def _in_child(work: Work) -> tuple[Any, float]:

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from cosim.paths import cache_dir
-from suite.row import Peer, Row
+from suite.row import Peer, Row, python_of
 
 _SIMGLUCOSE = "0.2.11"
 
@@ -17,8 +17,7 @@ def rows(simglucose: bool, mgipsim: Path | None) -> list[Row]:
         found.append(Row("peers", f"simglucose {_SIMGLUCOSE}, 1", peer, 1, 0.5))
     if mgipsim:
         checkout = mgipsim.absolute()
-        own = checkout / ".venv/bin/python"
-        python = own if own.exists() else Path(sys.executable)
+        python = python_of(checkout)
         for patients in (1, 64, 1024):
             arguments = ("time_mgipsim.py", str(checkout), str(patients))
             peer = Peer("py-mgipsim", lambda: python, arguments)

@@ -23,6 +23,9 @@ class Command:
     words: tuple[str, ...]
     prepare: Work | None = None  # Writes input files, into the folder above.
     exit_codes: tuple[int, ...] = (0,)
+    has_empty_caches: bool = False  # As after an install, which leaves only Python's bytecode.
+    checkout: Path | None = None  # Another glucofmu to import.
+    times_itself: bool = False  # Then its last line is `cpu_s` and `wall_s`, as JSON.
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,7 @@ class Row:
     days: float = 1.0
     solver: tuple[str, str] | None = None  # The model and engine whose error belongs beside it.
     least_runs: int = 1
+    tenth: "Row | None" = None  # The same job, a tenth as large.
 
     @property
     def label(self) -> str:
@@ -61,6 +65,11 @@ class Result:
 def rate(row: Row, result: Result) -> float | None:
     """Return patient-days per CPU-second."""
     return row.patients * row.days / result.cpu_s if row.patients and result.cpu_s else None
+
+
+def python_of(checkout: Path) -> Path:
+    own = checkout / ".venv/bin/python"
+    return own if own.exists() else Path(sys.executable)
 
 
 def glucofmu(line: str, prepare: Work | None = None, exit_codes: tuple[int, ...] = (0,)) -> Command:

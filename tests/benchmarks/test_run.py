@@ -12,10 +12,10 @@ def benchmark(*options):
 
 
 def test_a_row_gives_its_rate_and_its_ratio_to_the_yardstick():
-    done = benchmark("--only", "score, 30 ", "--only", "targets: --help", "--yardstick", "2,000")
+    done = benchmark("--only", "score, 30 ", "--only", "start-up: --help", "--yardstick", "2,000")
     assert done.returncode == 0, done.stdout + done.stderr
     head, _, *lines = (line[2:-2].split(" | ") for line in done.stdout.splitlines())
-    command, call = (dict(zip(head, cells, strict=True)) for cells in lines)
+    call, command = (dict(zip(head, cells, strict=True)) for cells in lines)
     cpu_s, rate, ratio = (
         float(call[name].replace(",", ""))
         for name in ("CPU s", "Patient-days per CPU s", "× yardstick")
