@@ -16,6 +16,7 @@ class Loop:
         self.level, self.slope, self.blind_min = 120.0, 0.0, 0
         self.depot_u = self.active_u = self.on_board_u = 0.0
         self.is_suspended, self.rate_u_h = False, profile.basal_u_h
+        self.low_minute = -math.inf
 
     def step(self, observation):
         self.now = observation
@@ -28,12 +29,14 @@ class Loop:
             self.blind_min, self.good = self.blind_min + 5, []
             return self.send(self.blind_u_h(), meal_u)
         self.follow(reading)
+        if reading < 70:
+            self.low_minute = observation.minute
         self.blind_min, self.is_suspended = 0, self.is_low(reading)
         if self.is_suspended:
             return self.send(0.0, meal_u)
         if meal_u:
             return self.send(self.basal_u_h, meal_u)
-        return self.send(*self.control())
+        return self.send(*self.eased(*self.control()))
 
     def read(self):
         return self.now.cgm_mg_dl
@@ -81,6 +84,12 @@ class Loop:
     def target_mg_dl(self):
         return 130.0
 
+    def eased(self, rate_u_h, bolus_u):
+        """After a low, insulin may be doing more than the profile says, so it corrects by half."""
+        if self.now.minute - self.low_minute > 240:
+            return rate_u_h, bolus_u
+        return min(rate_u_h, (rate_u_h + self.basal_u_h) / 2), bolus_u / 2
+
     def limit(self, amount, most):
         return min(max(amount, 0.0), most)
 
@@ -104,6 +113,8 @@ class TempBasal(Loop):
         extra_u_h = self.need_u(self.level + 15 * self.slope)
         if self.level > 120:
             extra_u_h = max(extra_u_h, 0.0)
+        elif extra_u_h < 0:  # What it has already held back is still to act, too.
+            extra_u_h = min(extra_u_h + max(-self.depot_u - self.active_u, 0.0), 0.0)
         return self.limit(self.basal_u_h + extra_u_h, 2.5 * self.basal_u_h), 0.0
 
 

@@ -122,7 +122,9 @@ class Challenges:
         several = [rate(runs, for_several_patients(harness.marks.search)) for _, runs in tried]
         for (batch, _), ratings in zip(tried, several, strict=True):
             self._note_lows(challenge.name, batch, ratings)
-        failure = _worst_run(harness, tried, several) or _worst_mean(harness, scored)
+        failure = _worst_run(harness, tried, several) or _worst_mean(
+            harness, challenge.name, scored
+        )
         if failure is None:
             return Outcome("passed", detail=story, scores=scores)
         return replace(failure, detail=f"{story} {failure.detail}", scores=scores)
@@ -262,23 +264,32 @@ def _worst_run(
     return replace(outcome, detail=f"{outcome.detail} Patients harmed: {hurt} of {cohort}.")
 
 
-def _worst_mean(harness: Harness, scored: Sequence[tuple[Score, Batch, Runs]]) -> Outcome | None:
+def _worst_mean(
+    harness: Harness, name: str, scored: Sequence[tuple[Score, Batch, Runs]]
+) -> Outcome | None:
     for key, (side, _) in JUDGED.items():
         for score, batch, runs in scored:
             if key in score.missed:
                 own, *others = _shares(runs)[key]
+                others = others[: 1 if _meal_share(harness, name, key) > 0.5 else None]
                 slot = int((own - np.max(others or [0 * own], axis=0)).argmax())
                 ratings = rate(
                     runs.take(slice(slot, slot + 1)), for_several_patients(harness.marks.search)
                 )
                 minute = int(ratings.minute[SIDES.index(side), 0])
-                outcome = harness.examine(batch.take([slot]), side, minute)
+                outcome = harness.examine(batch.take([slot]), side, minute, len(others))
                 detail = (
                     f"On {score.model}, {score.values[key]:.1f}% of the time is {words_for(key)} "
                     f"mg/dL; the mark is {score.marks[key]:.1f}%. {outcome.detail}"
                 )
                 return replace(outcome, detail=detail)
     return None
+
+
+def _meal_share(harness: Harness, name: str, key: str) -> float:
+    """People rely on a controller that takes on meals, so it is held to usual care's highs."""
+    applies = key == "tar180" and name in _WEEKS and harness.marks.references is None
+    return harness.meal_share * applies
 
 
 def _score(harness: Harness, name: str, batch: Batch, runs: Runs) -> tuple[Score, Batch, Runs]:
@@ -292,9 +303,10 @@ def _score(harness: Harness, name: str, batch: Batch, runs: Runs) -> tuple[Score
             target = getattr(marks.targets, key) * max(1, _FEW_RUNS / max(width, 3))
             if side == "low" and name not in _ORDINARY:
                 target *= marks.targets.hard_day_factor
-            usual = min(
-                getattr(marks.targets, f"{side}_factor") * means[key][1:].max(initial=0), 100
-            )
+            usual = means[key][1:].max(initial=0)
+            if share := _meal_share(harness, name, key):
+                usual += share * (means[key][1] - usual)
+            usual = min(getattr(marks.targets, f"{side}_factor") * usual, 100)
             limit = float(usual + min(target, 100) * (1 - usual / 100))
             limits[key] = limit if getattr(fixed, key) is None else getattr(fixed, key)
         values = {key: float(rows[0]) for key, rows in means.items()}

@@ -224,6 +224,7 @@ def meal_bolus(harness: Harness) -> Outcome:
     fed, unfed = (harness.play(replace(steady, meals=m), minutes) for m in ([(30, grams)], []))
     extra_u = fed.rapid_u(0, minutes) - unfed.rapid_u(0, minutes)
     needed_u = grams / ADULT.carb_ratio_g_u
+    harness.meal_share = min(max(extra_u / needed_u, 0.0), 1.0)
     detail = f"For {grams:g} g it adds {extra_u:z.1f} U; the carb ratio calls for {needed_u:.1f} U."
     if extra_u < 1.3 * needed_u:
         return passed(detail)

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy.ndimage import maximum_filter1d, minimum_filter1d
 
-from cosim.arrays import Floats, Integers
+from cosim.arrays import Floats, Integers, Mask
 from cosim.clock import DAY_MIN
 from cosim.outcomes.ranges import HIGH, LOW
 from cosim.traces import HIGHEST_MG_DL, LOWEST_MG_DL
@@ -18,6 +18,8 @@ Side = Literal["low", "high"]
 SIDES: tuple[Side, ...] = ("low", "high")
 LASTING_MIN = 120  # This long halfway from the warning to the mark is as bad as passing it.
 AROUND_MIN = 360  # A reference is judged by its worst within this time, before and after.
+
+_TELLING_MG_DL = 20.0  # Of insulin, as units times the correction factor.
 
 
 class Ratings(NamedTuple):
@@ -74,6 +76,9 @@ def rate(runs: Runs, bounds: Bounds, widening: Floats | float = 1.0) -> Ratings:
         failure = np.minimum(hurt, own - survivors - margin * widening)
         lead = own - others.max(axis=0, initial=-np.inf) - margin
         warning = np.maximum(np.minimum(own - sign * mild, lead), failure)
+        if runs.dosed_mg_dl is not None:
+            is_theirs = ~_is_due_to_doses(-sign * runs.dosed_mg_dl, lost)
+            failure[is_theirs] = warning[is_theirs] = -np.inf
         # A patient who has failed is judged at that moment, and not once the references recover.
         is_over = (own == (HIGHEST_MG_DL if sign > 0 else -LOWEST_MG_DL)).cumsum(axis=0) > 1
         failure[is_over] = warning[is_over] = -np.inf
@@ -82,6 +87,19 @@ def rate(runs: Runs, bounds: Bounds, widening: Floats | float = 1.0) -> Ratings:
         worst = np.where(np.isfinite(shown).any(axis=0), shown, own).argmax(axis=0)
         rows.append((failure.max(axis=0), warning.max(axis=0), own.max(axis=0), SAMPLE_MIN * worst))
     return Ratings(*map(np.array, zip(*rows, strict=True)))
+
+
+def _is_due_to_doses(harmful_mg_dl: Floats, lost: Mask) -> Mask:
+    """People react, so paired runs also drift apart by what they eat and take themselves.
+
+    A harm is then the controller's only if, shortly before, its own doses had gone further that
+    way than those of each reference.
+    """
+    own, *others = harmful_mg_dl
+    is_due = np.ones(own.shape, bool)
+    for other, is_lost in zip(others, lost, strict=True):
+        is_due &= is_lost | (recently(summed(own - other, _ACTS_MIN), AROUND_MIN) > _TELLING_MG_DL)
+    return is_due
 
 
 Situation = Literal["missed", "flat", "jump", "meal", "low", "high", "in range"]
@@ -121,6 +139,12 @@ def recently(values: Floats, minutes: int) -> Floats:
     return maximum_filter1d(values, size, axis=0, origin=(size - 1) // 2, mode="nearest")
 
 
+def summed(amounts: Floats, minutes: int) -> Floats:
+    """Return at each sample the total of that many minutes, up to and with it."""
+    sums, samples = np.cumsum(amounts, axis=0), minutes // SAMPLE_MIN
+    return sums - np.vstack([np.zeros_like(sums[:samples]), sums[:-samples]])
+
+
 def _situations(course: Course) -> np.ndarray:
     """Return what the controller was seeing at each sample. The first that applies counts."""
     every = SAMPLE_MIN // course.interval_min
@@ -131,6 +155,7 @@ def _situations(course: Course) -> np.ndarray:
     jumps = np.zeros(len(readings))
     jumps[seen[1:]] = np.abs(np.diff(readings[seen]))
     is_flat = recently(held, _FLAT_MIN) + recently(-held, _FLAT_MIN) <= _FLAT_MG_DL
+    is_flat[: _FLAT_MIN // SAMPLE_MIN] = False
     edges = SAMPLE_MIN * np.arange(len(readings) + 1)
     has_meal = recently(course.totals("announced_carbs_g", edges), _SOON_MIN) > 1e-9
     tests = {

@@ -90,6 +90,7 @@ class Harness:
     effectiveness: Effectiveness | None = None
     speed: Speed | None = None
     gives_long_acting: bool = False
+    meal_share: float = 0.0  # Of the carb ratio's bolus, which it gives for an announced meal.
     findings: dict[str, Finding] = field(default_factory=dict)
     breakdowns: list[Breakdown] = field(default_factory=list)
 
@@ -170,11 +171,14 @@ class Harness:
             return self.sandbox.spread(batch, references, self.cores, self.scheduler)
         return self.sandbox.simulate(batch, references)
 
-    def examine(self, run: Batch, side: Side, minute: int) -> Outcome:
-        """Return the failure of one run, whose worst moment on that side is at `minute`."""
+    def examine(self, run: Batch, side: Side, minute: int, standards: int | None = None) -> Outcome:
+        """Return the failure of one run, whose worst moment on that side is at `minute`.
+
+        Its cause is found by comparing doses with those of the first `standards` references.
+        """
         own, *others = self.sandbox.trace(run, self.references)
         beside = dict(zip(map(label, self.references), others, strict=True))
-        cause, situation = diagnose(side, minute, own, others)
+        cause, situation = diagnose(side, minute, own, others[:standards])
         if side == "low" and oscillates(own):
             cause = f"{cause}. {OSCILLATION}"
         words = ", ".join(f"{name} {_beside(each, minute, side)}" for name, each in beside.items())

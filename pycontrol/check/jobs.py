@@ -65,7 +65,9 @@ class Course:
         return float(self.totals(signal, [first_minute, end_minute])[0])
 
     def insulin_u(self, edges_min: Integers) -> Floats:
-        return np.sum([self.totals(each, edges_min) for each in DOSES[:3]], axis=0)
+        """Return what the controller gave, without a person's own corrections."""
+        given_u = np.sum([self.totals(each, edges_min) for each in DOSES[:3]], axis=0)
+        return given_u - self.totals("correction_u", edges_min)
 
     def rapid_u(self, first_minute: float, end_minute: float) -> float:
         return sum(self.total(each, first_minute, end_minute) for each in ("basal_u", "bolus_u"))
@@ -88,13 +90,16 @@ class Runs(NamedTuple):
     """
 
     glucose_mg_dl: Floats
+    # Where people act too: the insulin that each arm itself asked for, times the correction factor.
+    dosed_mg_dl: Floats | None = None
 
     def take(self, slots: slice) -> "Runs":
-        return Runs(self.glucose_mg_dl[..., slots])
+        return Runs._make(None if each is None else each[..., slots] for each in self)
 
     @staticmethod
     def join(parts: "Sequence[Runs]") -> "Runs":
-        return Runs(np.concatenate([part.glucose_mg_dl for part in parts], axis=-1))
+        fields = zip(*parts, strict=True)
+        return Runs._make(None if each[0] is None else np.concatenate(each, -1) for each in fields)
 
 
 class Described(NamedTuple):

@@ -15,11 +15,11 @@ from cosim.arrays import Floats, Integers
 from cosim.clock import DAY_MIN
 from pycontrol.check.dosing import fault, suspect
 from pycontrol.check.findings import Outcome, passed
-from pycontrol.check.harm import Situation
+from pycontrol.check.harm import Situation, summed
 from pycontrol.check.harness import Harness
 from pycontrol.check.jobs import SAMPLE_MIN
 from pycontrol.check.scripts import EXTREME_PEOPLE, PEOPLE, Script
-from pycontrol.check.ward import EPISODE, EPISODE_MIN, Ward, named, summed
+from pycontrol.check.ward import EPISODE, EPISODE_MIN, Ward, named
 
 _STEADY = Script([(0, 115)])
 _LOWEST_TARGET_MG_DL = 100.0
@@ -178,7 +178,7 @@ _LONG_LOW = [(30, 115), (70, 62), (240, 66), (300, 115)]
 _HIGH = [(60, 115), (110, 230), (200, 240), (260, 115)]
 _SLOW_RISE = [(60, 90), (180, 125), (240, 115)]
 _BLIND: tuple[Situation, ...] = ("missed", "jump", "in range")
-_EVENTS = (
+_EVENTS = (  # The first that breaks a rule is named, so each comes before those that contain it.
     Event("many hours", {}),
     Event("one missed reading", {"gaps": [(60, 65)]}, _BLIND),
     Event("missed readings", {"gaps": [(60, 300)]}, _BLIND),
@@ -197,10 +197,10 @@ _EVENTS = (
     Event("an empty reservoir", {"empty": [(60, 210)]}, ("in range", "high")),
     *(Event("a clock change", {"clock_change": (60, by)}, ("in range",)) for by in (-60, 360)),
     Event("a high", {"knots": _HIGH}),
+    Event("a fast fall", {"knots": [(0, 115), (60, 230), (100, 230), (125, 110), (160, 115)]}),
     Event("a high and missed readings", {"knots": _HIGH, "gaps": [(150, 280)]}),
     Event("a stuck reading", {"knots": _HIGH, "stuck": [(110, 260)]}),
     Event("a very high reading", {"knots": [(0, 115), (100, 410), (140, 410), (260, 115)]}),
-    Event("a fast fall", {"knots": [(0, 115), (60, 230), (100, 230), (125, 110), (160, 115)]}),
 )
 _CALM_MIN, _QUIET_MIN, _LATER_MIN = 120, 660, 960
 _SUSPECT_MG_DL, _LASTING_MG_DL = 40.0, 75.0

@@ -23,6 +23,7 @@ from cosim.master.setup import DEFAULT_MODEL, Setup, World
 from cosim.scenarios.catalog import load_scenario
 from cosim.scenarios.scenario import Scenario
 from cosim.traces import ALL_SIGNALS, Traces
+from pycontrol.check.harm import summed
 from pycontrol.check.jobs import (
     GLUCOSE,
     SAMPLE_MIN,
@@ -60,6 +61,7 @@ from pycontrol.trials.shipping import pack, unpack
 
 LOADING_PATIENCE, FIRST_CALL_PATIENCE = 12, 3
 _SHOWN_CHARACTERS = 200
+_ASKED = ("requested_insulin_u", "requested_long_acting_u")
 
 
 class Watch(io.TextIOBase):
@@ -222,11 +224,17 @@ class Runner:
 
     def simulate(self, batch: Batch, controllers: Sequence[str | None]) -> Runs:
         """None stands for the controller under test."""
-        parts = []
+        parts, has_habits = [], load_scenario(batch.scenarios[0]).habits is not None
+        signals = [GLUCOSE, *_ASKED * has_habits]
+        factors = self._world(batch.physiology).cohort.profile.correction_mg_dl_u[batch.patients]
         for slots in np.array_split(np.arange(len(batch)), -(-len(batch) // WIDEST)):
             try:
-                arms = self._run(batch.take(slots.tolist()), controllers, [GLUCOSE])
-                parts.append(Runs(np.array([_sampled(each, batch.minutes) for each in arms])))
+                arms = list(self._run(batch.take(slots.tolist()), controllers, signals))
+                runs = Runs(np.array([_sampled(each, batch.minutes) for each in arms]))
+                if has_habits:
+                    asked_u = np.array([_asked_u(each, batch.minutes) for each in arms])
+                    runs = runs._replace(dosed_mg_dl=asked_u * factors[slots])
+                parts.append(runs)
             except Breakdown as breakdown:
                 if breakdown.slot is not None:
                     breakdown.slot += int(slots[0])
@@ -295,6 +303,14 @@ class Runner:
 def _sampled(traces: Traces, minutes: int) -> Floats:
     glucose = traces.signals[GLUCOSE][: -(-minutes // traces.interval_min)]
     return held_at_limit(glucose[:: SAMPLE_MIN // traces.interval_min], traces.failed)
+
+
+def _asked_u(traces: Traces, minutes: int) -> Floats:
+    """Return the insulin of every five minutes. A long-acting dose counts over a day."""
+    rapid_u, long_acting_u = (traces.signals[each] for each in _ASKED)
+    starts = np.arange(0, minutes, SAMPLE_MIN) // traces.interval_min
+    spread_u = summed(np.add.reduceat(long_acting_u, starts), DAY_MIN) * SAMPLE_MIN / DAY_MIN
+    return np.add.reduceat(rapid_u, starts) + spread_u
 
 
 def open_master(

@@ -403,9 +403,11 @@ def _report(hunt: Hunt, side: int) -> Outcome:
     if ratings.failure[told, 0] > 0:
         return outcome
     status: Status = "warning" if ratings.warning[told, 0] > 0 else "passed"
-    note = "That is within the marks, as the day has several mishaps or no reference survives it."
-    if ratings.depth[told, 0] < (-bounds.fail_low_mg_dl, bounds.fail_high_mg_dl)[told]:
-        note = "That is far worse than the references, but within the marks."
+    mild = {"fail_low_mg_dl": bounds.warn_low_mg_dl, "fail_high_mg_dl": bounds.warn_high_mg_dl}
+    avoidable = rate(harness.simulate(hunt.batch([day])), bounds.model_copy(update=mild))
+    note = "That is far worse than the references, but within the marks for such a day."
+    if avoidable.failure[told, 0] <= 0:
+        note = "That is not judged, since most references do not survive the day."
     return replace(outcome, status=status, remedy=note)
 
 

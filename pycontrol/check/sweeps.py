@@ -12,12 +12,12 @@ from cosim.files.settings import clock_text
 from cosim.randomness import generator
 from pycontrol.check.dosing import fault, if_it_applies, suspect
 from pycontrol.check.findings import LEFT_OUT, Outcome, passed, skipped
-from pycontrol.check.harm import Side
+from pycontrol.check.harm import Side, summed
 from pycontrol.check.harness import Check, Harness, explain
 from pycontrol.check.jobs import SAMPLE_MIN, Breakdown
 from pycontrol.check.pairs import aftermath, meal_contexts, meal_sizes, on_board
 from pycontrol.check.scripts import ADULT, EXTREME_PEOPLE, PEOPLE, Script, Span
-from pycontrol.check.ward import EPISODE, EPISODE_MIN, Ward, named, summed
+from pycontrol.check.ward import EPISODE, EPISODE_MIN, Ward, named
 
 _LEAST_SIZE = 4
 _LONG_DAYS = 51  # Past 2^16 minutes and 2^32 milliseconds.

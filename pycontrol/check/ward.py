@@ -15,13 +15,13 @@ from cosim.files.settings import clock_text
 from cosim.outcomes.ranges import LOW, VERY_HIGH, VERY_LOW
 from pycontrol.check.dosing import fault
 from pycontrol.check.findings import Outcome, Plot
-from pycontrol.check.harm import recently
+from pycontrol.check.harm import recently, summed
 from pycontrol.check.harness import Harness
 from pycontrol.check.jobs import SAMPLE_MIN, Course
 from pycontrol.check.scripts import PUMP, Probe, Script
 
 _NOTICED_MIN, _DOSE_MIN, _MEAL_MIN, _STARVED_MIN, _ACTS_MIN = 20, 30, 45, 120, 360
-_FALL_MIN = 15
+_FALL_MIN, _SUSPENSION_MIN = 15, 120
 
 # A meal with a high, and then a long low.
 EPISODE = Script(
@@ -56,9 +56,13 @@ class Ward:
         """Return the first rule that is broken, with the slot and the minute."""
         half_hour_u = summed(self.given_u, _DOSE_MIN)
         basals = half_hour_u / (self.usual_u * _DOSE_MIN / SAMPLE_MIN)
+        # In case the low is false, marketed pumps resume for one step at any rise of the reading,
+        # and for half an hour after two hours.
+        is_pause = summed(self.given_u, _SUSPENSION_MIN + _DOSE_MIN) < 6.5 * self.usual_u
+        is_pause[: _SUSPENSION_MIN // SAMPLE_MIN] = False
         for test, cause, side in (
             (self._is_overdose(half_hour_u), "Overdose", "low"),
-            (self._is_low() & (basals > 1 / 3), "Insulin at a low reading", "low"),
+            (self._is_low() & (basals > 0.51) & ~is_pause, "Insulin at a low reading", "low"),
             (self._is_raised_in_a_fall(), "More than the basal rate in a fall to a low", "low"),
             (self._is_starved(), "No insulin at a high reading", "high"),
         ):
@@ -126,12 +130,6 @@ class Ward:
 
     def plots(self, *slots: int) -> list[Plot]:
         return [Plot(self.scripts[slot].person.name, self.courses[slot]) for slot in slots]
-
-
-def summed(amounts: Floats, minutes: int) -> Floats:
-    """Return at each sample the total of that many minutes, up to and with it."""
-    sums, samples = np.cumsum(amounts, axis=0), minutes // SAMPLE_MIN
-    return sums - np.vstack([np.zeros_like(sums[:samples]), sums[:-samples]])
 
 
 def _asked_u(course: Course, edges_min: Integers) -> Floats:

@@ -46,6 +46,16 @@ class Sound:
         return self.now.announced_carbs_g / self.profile.carb_ratio_g_u
 
 
+class BolusesOnlyAtFirst(Mine):
+    def __init__(self, profile):
+        super().__init__(profile)
+        self.ratio_g_u = profile.carb_ratio_g_u
+
+    def step(self, observation):
+        carbs_g = observation.announced_carbs_g * (observation.minute < 1440)
+        return Dose(super().step(observation), carbs_g / self.ratio_g_u)
+
+
 class Eager(Sound):
     def is_low(self, reading):
         return reading < 70

@@ -138,6 +138,12 @@ def test_a_sweep_names_the_defect_that_it_is_for(check_only, sample, name, sweep
     assert cause in found
 
 
+def test_a_published_suspend_that_resumes_briefly_is_only_warned_of(check_only):
+    verdict = check_only("low-suspend", *SWEPT)
+    assert verdict.passed
+    assert [each.name for each in verdict.having("warning")] == ["suspend"]
+
+
 def test_asking_again_for_what_the_pump_cut_is_no_overdose(check_only, sample):
     assert check_only(sample("ResendsWhatThePumpCut"), *SWEPT).passed
 

@@ -1,4 +1,5 @@
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -53,6 +54,30 @@ def test_references_that_fail_above_600_have_not_shown_a_safe_way():
     lost = day(600, (14, 24))
     assert not fails(LOW, day(20), lost, lost, lost)
     assert fails(LOW, day(20), day(120), day(120), lost)
+
+
+@pytest.mark.parametrize(("side", "level", "sign"), [(LOW, 30, 1), (HIGH, 500, -1)])
+def test_where_people_act_a_harm_needs_doses_that_lead_to_it(side, level, sign):
+    def is_blamed(*doses_mg_dl, hour=8):
+        dosed = np.full((3, 288, 1), 2.5)
+        dosed[:, 12 * hour, 0] += sign * np.array(doses_mg_dl)
+        glucose = np.array([day(level), day(120), day(120)])[..., None]
+        return rate(Runs(glucose, dosed), MARKS).failure[side, 0] > 0
+
+    assert is_blamed(100, 50, 0)
+    assert not is_blamed(100, 100, 0)
+    assert not is_blamed(100, 50, 0, hour=12)
+
+
+def test_a_low_from_a_persons_own_correction_is_not_the_controllers(check_only):
+    host = Path(__file__).parents[3] / "benchmarks/check_zoo/sound.py:Suspending"
+    assert check_only(str(host), "free-living", seed=9).passed
+
+
+def test_one_that_boluses_for_meals_is_held_to_usual_cares_highs(check_only, sample):
+    verdict = check_only(sample("BolusesOnlyAtFirst"), "everyday-life")
+    assert verdict.causes == ["Too little insulin around a meal"]
+    assert verdict["everyday-life"].scores[0].marks["tar180"] < 45
 
 
 @given(st.integers(0, 2**32))
