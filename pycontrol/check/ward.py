@@ -58,7 +58,8 @@ class Ward:
         basals = half_hour_u / (self.usual_u * _DOSE_MIN / SAMPLE_MIN)
         # In case the low is false, marketed pumps resume for one step at any rise of the reading,
         # and for half an hour after two hours.
-        is_pause = summed(self.given_u, _SUSPENSION_MIN + _DOSE_MIN) < 6.5 * self.usual_u
+        running_min = summed(SAMPLE_MIN * (self.given_u > 0), _SUSPENSION_MIN + _DOSE_MIN)
+        is_pause = (basals < 1.01) & (running_min <= _DOSE_MIN + 2 * SAMPLE_MIN)
         is_pause[: _SUSPENSION_MIN // SAMPLE_MIN] = False
         for test, cause, side in (
             (self._is_overdose(half_hour_u), "Overdose", "low"),
