@@ -1,19 +1,21 @@
 """Measures how many planted defects `glucofmu check` finds, and whether sound controllers pass.
 
-    python benchmarks/check_zoo/measure.py defects [NAME ...] [--held-out] [--full]
-    python benchmarks/check_zoo/measure.py sound [NAME ...] [--seeds 10] [--full]
+    python benchmarks/check_zoo/measure.py defects [NAME ...] [--held-out]
+    python benchmarks/check_zoo/measure.py sound [NAME ...] [--seeds 10] [--first-seed 0] [--full]
 
-Each check ends at its first failure, so a cause is right only if that finding names it. With
-`--full`, a mutant that the quick check misses gets the full one, which contains the quick one, and
-is run beside its host to see whether it does harm. So is a held-out one that a script finds.
+`defects` prints a line for each mutant, and then the manual's table. Each check ends at its first
+failure, so a cause is right only if that finding names it. A mutant that the quick check misses
+gets the full one. One that this misses too is run beside its host, to see whether it does harm. So
+is a held-out one that only a script finds.
 """
 
 import argparse
 import os
 import re
-from collections import Counter
+import sys
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from defects import DEFECTS
@@ -62,24 +64,47 @@ def does_harm(mutant, host):
     return not check(mutant, quick=True, seed=1000, marks=marks).passed
 
 
+class Result(NamedTuple):
+    found: str  # By "quick" or "full", or else "missed".
+    is_named: bool
+    harms: bool | None  # None if it was not tried.
+
+
+def measure(defect, host, tries_all):
+    mutant = f"{defect.__module__}.py:{defect.__name__}In{host.__name__}"
+    verdict, found = check(mutant, quick=True), "quick"
+    if verdict.passed:
+        verdict = check(mutant)
+        found = "missed" if verdict.passed else "full"
+    harms = any(each.replay for each in verdict.failures) or None  # In a simulated patient.
+    if not harms and (verdict.passed or tries_all):
+        harms = bool(defect.harm) or does_harm(mutant, host)
+    is_named = any(re.search(defect.cause, cause) for cause in verdict.causes)
+    words = {True: "does harm", False: "no harm shown", None: "harm not tried"}[harms]
+    where = [finding.name for finding in verdict.failures]
+    print(found, "named" if is_named else "-", f"({words})", mutant, where, verdict.causes)
+    return Result(found, is_named, harms)
+
+
+def row(title, results):
+    quick = sum(each.found == "quick" for each in results)
+    full = sum(each.found != "missed" for each in results)
+    named = sum(each.is_named for each in results)
+    shares = ((quick, len(results)), (full, len(results)), (named, full))
+    cells = (f"{part} ({part / max(whole, 1):.0%})" for part, whole in shares)
+    return f"| {title} | {len(results)} | {' | '.join(cells)} |"
+
+
 def defects(arguments):
-    counts, zoo = Counter(), HELD_OUT if arguments.held_out else DEFECTS
-    for defect in [zoo[name] for name in arguments.names] or zoo.values():
-        for host in defect.hosts:
-            mutant = f"{defect.__module__}.py:{defect.__name__}In{host.__name__}"
-            verdict, found = check(mutant, quick=True), "quick"
-            if verdict.passed:
-                verdict = check(mutant) if arguments.full else verdict
-                found = "missed" if verdict.passed else "full"
-            is_shown = any(each.replay for each in verdict.failures)  # In a simulated patient.
-            if arguments.full and not is_shown and (verdict.passed or arguments.held_out):
-                found += "" if does_harm(mutant, host) else ", harm not shown"
-            is_named = any(re.search(defect.cause, cause) for cause in verdict.causes)
-            counts[found, "right cause" if is_named else "-"] += 1
-            where = [finding.name for finding in verdict.failures]
-            print(found, "named" if is_named else "-", mutant, where, verdict.causes, flush=True)
-    for (found, cause), count in sorted(counts.items()):
-        print(f"{count:4} {found}; {cause}")
+    zoo = HELD_OUT if arguments.held_out else DEFECTS
+    chosen = [zoo[name] for name in arguments.names] or zoo.values()
+    results = [measure(each, host, arguments.held_out) for each in chosen for host in each.hosts]
+    title = f"The {len(chosen)} {'held out' if arguments.held_out else 'of development'}"
+    counted = "that do harm" if arguments.held_out else "but misses that show no harm"
+    print("| Defects | Mutants | Caught by `--quick` | By the full check | Right cause |")
+    print("| --- | --- | --- | --- | --- |")
+    print(row(f"{title}: all {counted}", [each for each in results if each.harms is not False]))
+    print(row(f"{title}: all", results))
 
 
 def sound(arguments):
@@ -87,7 +112,7 @@ def sound(arguments):
         for name in arguments.names or [each.__name__ for each in SOUND]:
             verdict = check(f"sound.py:{name}", quick=not arguments.full, seed=seed)
             details = [f"{each.name}: {each.message}" for each in verdict.failures]
-            print(verdict.status, name, f"seed {seed}", *details, flush=True)
+            print(verdict.status, name, f"seed {seed}", *details)
 
 
 def main():
@@ -99,6 +124,7 @@ def main():
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--full", action="store_true")
     arguments = parser.parse_intermixed_args()
+    sys.stdout.reconfigure(line_buffering=True)
     start_checks_warm()
     {"defects": defects, "sound": sound}[arguments.what](arguments)
     print(f"{sum(os.times()[:4]):.0f} CPU-seconds.")
