@@ -1,13 +1,15 @@
 """Turns requested doses into what pumps and pens really give."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from cosim import traces
-from cosim.arrays import Floats, Mask
+from cosim.arrays import Floats, Integers, Mask
 from cosim.devices.catalog import Pen, Pump
-from cosim.kernels.compiling import compiled, inlined
+from cosim.kernels.binding import Call, bound
+from cosim.kernels.compiling import in_place, inlined
 from cosim.kernels.vector_math import select
 from cosim.models import interface
 from cosim.scenarios.events import BLOCKED, CORRECTION, EMPTY, FLOW, LOST, NEW_SET
@@ -18,14 +20,14 @@ REFUSED, NO_PUMP = 1 << 4, 1 << 5  # Flags, beside bit LONG_ACTING and bit GLUCA
 _GLUCAGON_LIMIT_UG = 3000.0  # The largest rescue dose that is sold.
 _STEP, _LIMIT, _PUMP, _EVER_ASKED = range(4)  # Rows of the settings.
 _HAS_PUMP, _PULSE, _RESERVOIR = range(3)
-_RATE_U_H, _OWED_U, _USED_U = range(3)  # Rows of the state.
+_RATE_U_H, _OWED_U, _USED_U, _FLOW, _DUE_U, _ROWS = range(6)  # Rows of the state.
 
 
 class Delivery(Stateful):
     def __init__(self, pump: Pump | None, pen: Pen, long_acting_pen: Pen, slots: int) -> None:
         self._settings = np.zeros((4, 4))
         self._settings[_EVER_ASKED, :LONG_ACTING] = 1
-        self._state, self._no_faults = np.zeros((3, slots)), np.empty((0, slots))
+        self._state, self._no_faults = np.zeros((_ROWS, slots)), np.empty((0, slots))
         self.limits = self.use(pump, pen, long_acting_pen)
 
     def use(self, pump: Pump | None, pen: Pen, long_acting_pen: Pen) -> tuple[float, ...]:
@@ -41,19 +43,19 @@ class Delivery(Stateful):
         self._settings[:_EVER_ASKED] = steps, limits, details
         return limits
 
-    def reset(self, which: Mask) -> None:
-        self._state[:, which] = 0
+    def reset(self, slots: Integers) -> None:
+        self._state[:, slots] = 0
 
-    def screen(self, request: Floats, active: Mask) -> int:
-        """Return flags for what the active slots ask: the optional doses, or a bad one."""
-        return _screen(self._settings, request, active)
+    def screener(self, request: Floats, active: Mask) -> Callable[[], int]:
+        """The call returns flags for what the active slots ask: optional doses, or a bad one."""
+        return bound(_screen, self._settings, request, active)
 
-    def deliver(
+    def deliverer(
         self, request: Floats, active: Mask, faults: Floats | None, inputs: Floats, sample: Floats
-    ) -> None:
-        """Write a screened request's doses to `inputs`, and their totals to `sample`."""
+    ) -> Call:
+        """The call writes a screened request's doses to `inputs`, and their totals to `sample`."""
         levels = self._no_faults if faults is None else faults
-        _deliver(self._settings, self._state, request, active, levels, inputs, sample)
+        return bound(_deliver, self._settings, self._state, request, active, levels, inputs, sample)
 
 
 @inlined
@@ -65,7 +67,7 @@ def quantise(request: float, step: float, limit: float) -> float:
     return select(wanted < most, wanted, most)
 
 
-@compiled
+@in_place
 def _screen(settings: Floats, request: Floats, active: Mask) -> int:
     flags = 0
     for kind in range(len(request)):
@@ -99,7 +101,7 @@ def _lose_at_site(state: Floats, levels: Floats, inputs: Floats, sample: Floats)
     """Do what `_pump_one` does, to the last bit, where only the flow is at fault. It vectorises."""
     minutes, slots = inputs.shape[1:]
     rate_u_h, basal_u, bolus_u = state[_RATE_U_H], sample[traces.KNOWN_BASAL], sample[traces.BOLUS]
-    flow, due_u = np.empty(slots), np.empty(slots)
+    flow, due_u = state[_FLOW], state[_DUE_U]
     for slot in range(slots):
         flow[slot] = _flow(levels[BLOCKED, slot], levels[FLOW, slot])
     for slot in range(slots):
@@ -149,7 +151,7 @@ def _pump_one(
     sample[traces.KNOWN_BOLUS, slot], sample[traces.BOLUS, slot] = bolus_u, flow * bolus_u
 
 
-@compiled
+@in_place
 def _deliver(
     settings: Floats,
     state: Floats,

@@ -206,10 +206,12 @@ class FmuDevices:
         self._meals = _Meals(meals, cohort, start_minute) if meals else None
         self._all = [part for part in (self._sensor, self._pump, self._meals) if part]
 
-    def reset(self, which: Mask, keys: Keys, glucose_mg_dl: Floats) -> Floats:
-        """Start the chosen slots, and return what `sense` would."""
+    def reset(self, which: Mask, keys: Keys, glucose_mg_dl: Floats) -> None:
         for part in self._all:
             part.reset(which, keys, glucose_mg_dl)
+
+    def sensed(self, glucose_mg_dl: Floats) -> Floats:
+        """Return the array that the readings are to be taken from."""
         return self._sensor.sensed_mg_dl if self._sensor else glucose_mg_dl
 
     def deliver(self, active: Mask, faults: Floats | None, inputs: Floats, sample: Floats) -> None:
@@ -220,12 +222,9 @@ class FmuDevices:
         if self._meals:
             self._meals.serve(active, inputs, sample, levels)
 
-    def sense(self, glucose_mg_dl: Floats, minutes: int, active: Mask) -> Floats:
-        """Return the glucose that the readings are to be taken from."""
-        if not self._sensor:
-            return glucose_mg_dl
-        self._sensor.sense(glucose_mg_dl, minutes, active)
-        return self._sensor.sensed_mg_dl
+    def sense(self, glucose_mg_dl: Floats, minutes: int, active: Mask) -> None:
+        if self._sensor:
+            self._sensor.sense(glucose_mg_dl, minutes, active)
 
     def close(self) -> None:
         for part in self._all:

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from cosim.arrays import Floats, Integers, Mask
+from cosim.arrays import Floats, Integers
 from cosim.clock import DAY_MIN
 from cosim.devices.catalog import Sensor
-from cosim.kernels.compiling import called, compiled, inlined
+from cosim.kernels.binding import Call, bound
+from cosim.kernels.compiling import called, in_place, inlined
 from cosim.kernels.draws import SENSOR_CHOICE, SENSOR_NOISE, branch, normal
 from cosim.kernels.vector_math import clip, exp, select
 from cosim.randomness import Keys
@@ -60,13 +61,22 @@ class Sensing(Stateful):
         self._no_faults = np.empty((0, slots))
         self.reading_mg_dl = self._state[_READING]
 
-    def reset(self, which: Mask, keys: Keys) -> None:
-        _begin(self._settings, self._state, self._keys, which, keys)
+    def reset(
+        self, slots: Integers, keys: Keys, glucose_mg_dl: Floats, faults: Floats | None
+    ) -> None:
+        """Insert new sensors in these slots, and take their first readings."""
+        # They start in arrays of their own, so that the other slots cost nothing.
+        state, streams = np.zeros((_ROWS, len(slots))), np.zeros((2, len(slots)), dtype=np.uint64)
+        _begin(self._settings, state, streams, keys[slots])
+        levels = (self._no_faults if faults is None else faults).take(slots, axis=1)
+        minute = np.zeros(len(slots), dtype=np.int64)
+        _read(self._settings, state, streams, minute, glucose_mg_dl.take(slots, axis=1), levels)
+        self._state[:, slots], self._keys[:, slots] = state, streams
 
-    def read(self, minute: Integers, glucose_mg_dl: Floats, faults: Floats | None) -> None:
-        """Take the readings that are due. `faults` are the schedule's levels, if it has faults."""
+    def reader(self, minute: Integers, glucose_mg_dl: Floats, faults: Floats | None) -> Call:
+        """The call takes the readings that are due. `faults` are the schedule's levels, if any."""
         levels = self._no_faults if faults is None else faults
-        _read(self._settings, self._state, self._keys, minute, glucose_mg_dl, levels)
+        return bound(_read, self._settings, self._state, self._keys, minute, glucose_mg_dl, levels)
 
 
 @inlined
@@ -92,21 +102,18 @@ def _insert_sensor(settings: Floats, state: Floats, slot: int, key: Any) -> None
         state[row, slot] = settings[row]
 
 
-@compiled
-def _begin(settings: Floats, state: Floats, streams: Keys, which: Mask, keys: Keys) -> None:
-    for slot in range(len(which)):
-        if which[slot]:
-            for row in range(_ROWS):
-                state[row, slot] = 0.0
-            streams[0, slot] = branch(keys[slot], SENSOR_NOISE)
-            streams[1, slot] = branch(keys[slot], SENSOR_CHOICE)
-            _insert_sensor(settings, state, slot, branch(streams[1, slot], 0))
-            # The skewed process starts with a draw of unit size; the others with an ordinary one.
-            skewed = settings[_SKEWED] != 0
-            first = normal(streams[0, slot], -1) * (1.0 if skewed else state[_SIGMA, slot])
-            state[_NEWEST, slot], state[_AHEAD, slot] = first, skew(first) if skewed else first
-            state[_BEHIND_MINUTE, slot] = -settings[_PERIOD]
-            state[_LAST_VALUE, slot] = math.nan
+@in_place
+def _begin(settings: Floats, state: Floats, streams: Keys, keys: Keys) -> None:
+    for slot in range(len(keys)):
+        streams[0, slot] = branch(keys[slot], SENSOR_NOISE)
+        streams[1, slot] = branch(keys[slot], SENSOR_CHOICE)
+        _insert_sensor(settings, state, slot, branch(streams[1, slot], 0))
+        # The skewed process starts with a draw of unit size; the others with an ordinary one.
+        skewed = settings[_SKEWED] != 0
+        first = normal(streams[0, slot], -1) * (1.0 if skewed else state[_SIGMA, slot])
+        state[_NEWEST, slot], state[_AHEAD, slot] = first, skew(first) if skewed else first
+        state[_BEHIND_MINUTE, slot] = -settings[_PERIOD]
+        state[_LAST_VALUE, slot] = math.nan
 
 
 @inlined
@@ -142,7 +149,7 @@ def _advance_noise(settings: Floats, state: Floats, streams: Keys, minute: Integ
     return lagging
 
 
-@compiled
+@in_place
 def _read(
     settings: Floats,
     state: Floats,

@@ -13,7 +13,7 @@ from cosim.arrays import Floats, Integers, PerPatient, Singles
 from cosim.clock import DAY_MIN
 from cosim.cohorts.cohort import Profile
 from cosim.errors import InputError, suggest
-from cosim.kernels.compiling import compiled
+from cosim.kernels.compiling import in_place
 from cosim.kernels.vector_math import clip, select
 from cosim.master.absorption import DEFAULT_PEAK_MIN, Absorption, absorb
 from cosim.master.signals import BEFORE_ANY_READING_MG_DL, Observation
@@ -188,6 +188,7 @@ class Features(Stateful):
         self._shares = np.array([Absorption.over(step_min, peak_min) for peak_min in peaks_min])
         self._basal_h = has_pump * step_min / 60
         self._values = np.zeros((_ROWS, len(profile)))
+        self._shape = len(profile), len(self._names)
         self._read_profile()
 
         self._spans: dict[str, slice] = {}  # Of `_past`, for the longest history of each feature.
@@ -218,16 +219,20 @@ class Features(Stateful):
         """Return the shape (slot, column)."""
         if self._profile.is_scheduled:
             self._read_profile()
+        if not isinstance(exercise := seen.announced_exercise, np.ndarray):
+            exercise = np.full(len(seen.minute), float(exercise))
         has_moved = seen.minute != self._values[_MINUTE] if self._spans else None
-        now = _observe(
+        now = np.empty(self._shape, np.float32)
+        _observe(
             *seen[:8],
-            seen.announced_exercise,
+            exercise,
             self._step_min,
             self._basal_h,
             self._shares,
             self._values,
             self._rows,
             self._bounds,
+            now,
         )
         if self._is_plain:
             return now
@@ -258,7 +263,7 @@ class Features(Stateful):
         return self._past[:, span.stop - steps : span.stop]
 
 
-@compiled
+@in_place
 def _remember(
     past: Singles,
     first: int,
@@ -279,7 +284,7 @@ def _remember(
         row[-1] = newest[slot]
 
 
-@compiled
+@in_place
 def _observe(
     reading: PerPatient,
     carbs_g: PerPatient,
@@ -289,14 +294,15 @@ def _observe(
     glucagon_ug: PerPatient,
     minute: Integers,
     minute_of_day: Integers,
-    exercise: PerPatient | float,
+    exercise: PerPatient,
     step_min: int,
     basal_h: float,
     shares: Floats,
     values: Floats,
     chosen: Integers,
     bounds: Floats,
-) -> Singles:
+    observation: Singles,
+) -> None:
     slots, per_min, read_minute = len(minute), 1 / step_min, values[_MINUTE]
     previous, held, trend = values[_PREVIOUS], values[_CGM], values[_TREND]
     for slot in range(slots):
@@ -307,7 +313,6 @@ def _observe(
         older = select(is_first, BEFORE_ANY_READING_MG_DL, held[slot])
         held[slot] = select(math.isnan(reading[slot]), older, reading[slot])
 
-    observation = np.empty((slots, len(chosen)), dtype=np.float32)
     for column in range(len(chosen)):
         feature, low, high = chosen[column], bounds[column, 0], bounds[column, 1]
         source = values[feature]
@@ -342,9 +347,9 @@ def _observe(
         elif feature == _GLUCAGON:
             source = glucagon_ug
         elif feature == _EXERCISE:
-            source[:] = exercise
+            for slot in range(slots):
+                source[slot] = exercise[slot]
         for slot in range(slots):
             observation[slot, column] = clip(source[slot], low, high)
     for slot in range(slots):
         previous[slot], read_minute[slot] = reading[slot], np.int32(minute[slot])
-    return observation

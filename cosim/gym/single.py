@@ -85,7 +85,7 @@ class GlucoseEnv(Branching, Env[NDArray[np.float32], Any]):
     def step(self, action: Any) -> tuple[NDArray[np.float32], float, bool, bool, dict[str, Any]]:
         if not self._running:
             raise ResetNeeded("Call reset() before the first step, and after an episode ends.")
-        observation, reward, failed, is_over, cost = self._task.act(action)
+        observation, reward, failed, is_over, cost = self._task.judge(*self._task.act(action))
         terminated, truncated = bool(failed[0]), bool(is_over[0])
         self._running = not (terminated or truncated)
         return observation[0], reward.item(), terminated, truncated, self._info(cost)

@@ -21,7 +21,8 @@ from cosim.gym.interface import Interface, InterfaceSettings
 from cosim.gym.rendering import Renderer
 from cosim.gym.rewards import Reward, RewardChoice, RewardFunction, Scale, Step
 from cosim.gym.true_state import TrueState
-from cosim.kernels.compiling import compiled
+from cosim.kernels.binding import bound
+from cosim.kernels.compiling import in_place
 from cosim.master.driven import controller_inputs
 from cosim.master.master import Master
 from cosim.master.setup import Setup, World
@@ -134,7 +135,7 @@ class Task(Stateful):
         return spaces
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"interface": self.interface.snapshot()}
+        return vars(self) | {"interface": self.interface.snapshot(), "_find_ends": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -151,14 +152,25 @@ class Task(Stateful):
             for column, name in enumerate(self._names)
             if name in Dose._fields
         ]
-        self.plasma_mg_dl = master.engine.glucose_mg_dl[0]
+        self.plasma_mg_dl, slots = master.engine.glucose_mg_dl[0], len(master.names)
+        self._found = np.empty(slots, bool), np.empty(slots, bool), np.empty(slots)
+        self._find_ends = bound(
+            _find_ends,
+            master.failed,
+            master.minute,
+            self.plasma_mg_dl,
+            self._end_minute,
+            self._step_min,
+            self._cost_below_mg_dl,
+            *self._found,
+        )
 
     def restart(self, which: Mask, seeds: Integers, episodes: Integers) -> None:
         self.master.restart(which, seeds, episodes)
         self.interface.restart(which, self.master.view)
 
-    def act(self, actions: Any) -> tuple[Singles, PerPatient, Mask, Mask, PerPatient]:
-        """Step the active slots. Return observations, rewards, both kinds of end, and costs."""
+    def act(self, actions: Any) -> tuple[Mask | None, Any]:
+        """Step the active slots. Return what `judge` needs to know of the step."""
         master, interface, values = self.master, self.interface, self._checked(actions)
         decided, stepped = None, master.active.copy() if self._has_own else None
         if self._is_plain:
@@ -173,19 +185,15 @@ class Task(Stateful):
                 decided = rows, injections.view.is_meal(rows)
             master.advance(interface.dose(values))
             interface.advance(master.view)
-        observation, slots = interface.observe(master.view), len(values)
-        terminated, truncated, cost = np.empty(slots, bool), np.empty(slots, bool), np.empty(slots)
-        self.ends = _find_ends(
-            master.failed,
-            master.minute,
-            self.plasma_mg_dl,
-            self._end_minute,
-            self._step_min,
-            self._cost_below_mg_dl,
-            terminated,
-            truncated,
-            cost,
-        )
+        return stepped, decided
+
+    def judge(
+        self, stepped: Mask | None, decided: Any
+    ) -> tuple[Singles, PerPatient, Mask, Mask, PerPatient]:
+        """Return the step's observations, rewards, both kinds of end, and costs."""
+        master, interface, found = self.master, self.interface, self._found
+        observation, self.ends = interface.observe(master.view), self._find_ends()
+        terminated, truncated, cost = found[0].copy(), found[1].copy(), found[2].copy()
         if self._cost:
             cost = self._own("cost", self._cost, stepped)
         if self._score:
@@ -292,7 +300,7 @@ class Branching:
         return repr((kind, settings.note(), settings.true_state, settings.draw))
 
 
-@compiled
+@in_place
 def _find_ends(
     failed: NDArray[np.int8],
     minute: Integers,

@@ -126,14 +126,13 @@ class GlucoseVectorEnv(Branching, VectorEnv[Observations, Any, Any]):
         waiting = self._ended
         if not self._started or not (waiting is None or self._may_wait):
             raise ResetNeeded("Reset an environment before its first step, and after its episode.")
-        observation, reward, terminated, truncated, cost = self._task.act(actions)
+        acted = self._task.act(actions)
         self._steps_left -= 1
+        if waiting is not None and self.autoreset_mode is AutoresetMode.NEXT_STEP:
+            self._restart(waiting)
+        observation, reward, terminated, truncated, cost = self._task.judge(*acted)
         if waiting is not None:
             reward[waiting] = cost[waiting] = 0.0
-            if self.autoreset_mode is AutoresetMode.NEXT_STEP:
-                terminated[waiting] = truncated[waiting] = False
-                self._restart(waiting)
-                observation = self._task.observe()
         if is_cut := self._steps_left == 0:
             truncated = ~terminated
         info = self._info(cost)
@@ -183,8 +182,9 @@ class GlucoseVectorEnv(Branching, VectorEnv[Observations, Any, Any]):
             self._ended = waiting if waiting.any() else None
 
     def _info(self, cost: PerPatient | None) -> dict[str, Any]:
-        for slot, renderer in enumerate(self._renderers):
-            renderer.note(self.master, slot)
+        if self._renderers:
+            for slot, renderer in enumerate(self._renderers):
+                renderer.note(self.master, slot)
         info = self._task.info(cost)
         for name in tuple(info):
             info["_" + name] = self._everyone.copy()

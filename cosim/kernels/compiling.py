@@ -39,7 +39,18 @@ def called(function: Function) -> Function:
 
 def compiled(function: Function) -> Function:
     """Compile a function that Python calls, and keep the machine code on disk."""
-    dispatcher = _njit(function, **_OPTIONS)
+    return _cached(function, **_OPTIONS)
+
+
+def in_place(function: Function) -> Function:
+    """As `compiled`, for a function that makes no array. With no references to count, it is called
+    in half the time.
+    """
+    return _cached(function, _nrt=False, **_OPTIONS)
+
+
+def _cached(function: Callable[..., Any], **options: Any) -> Any:
+    dispatcher = _njit(function, **options)
     load_or_compile = dispatcher.compile
 
     def compile_with_cache(signature: Any) -> Any:

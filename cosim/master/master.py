@@ -4,7 +4,7 @@ import hashlib
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +20,8 @@ from cosim.devices.sensing import Sensing
 from cosim.engines.choice import open_engine
 from cosim.engines.protocol import Patients, cannot_copy
 from cosim.errors import InputError
-from cosim.kernels.compiling import compiled
+from cosim.kernels.binding import Call, bound
+from cosim.kernels.compiling import compiled, in_place
 from cosim.kernels.draws import branch
 from cosim.kernels.vector_math import select
 from cosim.master.driven import DrivenInputs
@@ -40,6 +41,19 @@ if TYPE_CHECKING:
 # Rows of `seen`: the amounts of an `Observation` in its order, then the readings of the step.
 ANNOUNCED, BASAL, BOLUS, LONG_ACTING, GLUCAGON, READINGS = range(6)
 _OPTIONAL_DOSES = {Dose._fields.index(field): port for field, port in DOSE_PORTS.items()}
+
+
+class _Calls(NamedTuple):
+    """The compiled parts of one sample, in their order."""
+
+    sample: Floats
+    open_sample: Call
+    deliver: Call
+    play: Call
+    move_clocks: Call
+    read: Call
+    act: Call | None
+    close_sample: Call
 
 
 class Master(Stateful):
@@ -115,7 +129,6 @@ class Master(Stateful):
 
         per_step = world.step_min // world.interval_min
         self.samples = np.zeros((per_step, traces.SAMPLE_ROWS + len(self.units), slots))
-        self._sample_list = list(self.samples)
         self.seen = np.zeros((READINGS + per_step, slots))
         self.minute = np.zeros(slots, dtype=np.int64)
         self.failed = np.zeros(slots, dtype=np.int8)
@@ -152,29 +165,31 @@ class Master(Stateful):
 
     def restart(self, which: Mask, seeds: Integers, episodes: Integers) -> None:
         """Start the chosen slots afresh. Each episode of a seed has its own meals and noise."""
-        keys = run_keys(self._name_keys, self._repeats, seeds, episodes)
-        self.minute[which], self.failed[which], self.active[which] = 0, 0, True
-        self.minute_of_day[which] = self._starts[which] % DAY_MIN
+        (slots,) = which.nonzero()
+        keys = np.zeros(len(which), dtype=np.uint64)
+        keys[slots] = run_keys(
+            self._name_keys[slots], self._repeats[slots], seeds[slots], episodes[slots]
+        )
+        self.minute[slots], self.failed[slots], self.active[slots] = 0, 0, True
+        self.minute_of_day[slots] = self._starts[slots] % DAY_MIN
         self._follow_schedules()
         self.engine.reset(which)
         self._events.reset(which, keys)
         self._driven.reset(which, keys)
         if self.units:
             # A variable may follow an input at once, and those of the last episode are over.
-            self._inputs[:, :, which] = self._driven.rests[:, None, which]
+            self._inputs[:, :, slots] = self._driven.rests[:, None, slots]
             self._read_recorded()
-        self._delivery.reset(which)
-        self._sensing.reset(which, keys)
-        sensed = self.engine.glucose_mg_dl
+        self._delivery.reset(slots)
+        glucose, reading = self.engine.glucose_mg_dl, self._sensing.reading_mg_dl
         if self._fmus:
-            sensed = self._fmus.reset(which, keys, sensed)
-        self._sensing.read(self.minute, sensed, self._faults)
+            self._fmus.reset(which, keys, glucose)
+        self._sensing.reset(slots, keys, self._sensed_mg_dl, self._faults)
         if self._person:
-            glucose, reading = self.engine.glucose_mg_dl, self._sensing.reading_mg_dl
             self._person.reset(which, keys, glucose, reading, self._events.levels)
-        self.seen[:, which] = 0
-        self.seen[ANNOUNCED, which] = self._events.levels[events.ANNOUNCED, which]
-        self.seen[READINGS:, which] = self._sensing.reading_mg_dl[which]
+        self.seen[:READINGS, slots] = 0
+        self.seen[ANNOUNCED, slots] = self._events.levels[events.ANNOUNCED, slots]
+        self.seen[READINGS:, slots] = reading[slots]
 
     def step(self, dose: Dose) -> Observation:
         self.advance(dose)
@@ -197,45 +212,77 @@ class Master(Stateful):
             raise InputError(
                 f"Each part of a dose must be a number, or {len(active)} of them: {error}."
             ) from None
-        if (flags := self._delivery.screen(request, active)) & ~self._allowed_doses:
+        if (flags := self._screen()) & ~self._allowed_doses:
             self._admit(flags)
         if dose is not None and (self._driven.has_any or isinstance(dose, DoseWithInputs)):
             self.set_inputs(getattr(dose, "inputs", {}))
         driven = self._driven if self._driven.has_any else None
 
-        glucose, reading = self.engine.glucose_mg_dl, self._sensing.reading_mg_dl
-        levels, seen, fmus, person = self._events.levels, self.seen, self._fmus, self._person
-        for index, sample in enumerate(self._sample_list):
-            if index == 1:
+        levels, fmus, person = self._events.levels, self._fmus, self._person
+        conditions, is_later = self.conditions, False
+        for sample, open_sample, deliver, play, move_clocks, read, act, close_sample in self._calls:
+            if is_later:
                 request[delivery.BOLUS :] = 0
-            _open_sample(glucose, reading, active, sample)
+            is_later = True
+            open_sample()
             if self.units:
                 sample[traces.SAMPLE_ROWS :] = np.where(active, self.recorded, np.nan)
             if driven:
                 driven.clear(inputs)
-            if self.conditions:
-                self.conditions.before(levels, person.flow if person else None, sample)
-            self._delivery.deliver(request, active, self._on_pump, inputs, sample)
+            if conditions:
+                conditions.before(levels, person.flow if person else None, sample)
+            deliver()
             if fmus:
                 fmus.deliver(active, self._on_pump, inputs, sample)
-            self._events.play(minute, active, inputs, sample)
+            play()
             if driven:
                 driven.add(minute, active, inputs, sample)
-            if self.conditions:
-                self.conditions.after(inputs, sample)
+            if conditions:
+                conditions.after(inputs, sample)
             if fmus:
                 fmus.serve(active, inputs, sample, levels)
             self.engine.advance(inputs, active)
             if self.units:
                 self._read_recorded()
-            sensed = fmus.sense(glucose, inputs.shape[1], active) if fmus else glucose
-            _move_clocks(glucose, inputs.shape[1], minute, self.minute_of_day, active, self.failed)
-            self._sensing.read(minute, sensed, self._faults)
-            if person:
-                person.act(minute, active, glucose, reading, levels, sample)
-            _close_sample(index, sample, levels, reading, active, seen)
+            if fmus:
+                fmus.sense(self.engine.glucose_mg_dl, inputs.shape[1], active)
+            move_clocks()
+            read()
+            if act:
+                act()
+            close_sample()
         if self._clock or self.world.changes:
             self._follow_schedules()
+
+    @cached_property
+    def _screen(self) -> Callable[[], int]:
+        return self._delivery.screener(self.request, self.active)
+
+    @cached_property
+    def _calls(self) -> list[_Calls]:
+        active, minute, inputs, person = self.active, self.minute, self._inputs, self._person
+        glucose, reading = self.engine.glucose_mg_dl, self._sensing.reading_mg_dl
+        levels, clocks = self._events.levels, (minute, self.minute_of_day)
+        move_clocks = bound(_move_clocks, glucose, inputs.shape[1], *clocks, active, self.failed)
+        read = self._sensing.reader(minute, self._sensed_mg_dl, self._faults)
+        return [
+            _Calls(
+                sample,
+                bound(_open_sample, glucose, reading, active, sample),
+                self._delivery.deliverer(self.request, active, self._on_pump, inputs, sample),
+                self._events.player(minute, active, inputs, sample),
+                move_clocks,
+                read,
+                person.actor(minute, active, glucose, reading, levels, sample) if person else None,
+                bound(_close_sample, index, sample, levels, reading, active, self.seen),
+            )
+            for index, sample in enumerate(self.samples)
+        ]
+
+    @property
+    def _sensed_mg_dl(self) -> Floats:
+        glucose = self.engine.glucose_mg_dl
+        return self._fmus.sensed(glucose) if self._fmus else glucose
 
     def _read_recorded(self) -> None:
         for row, name in enumerate(self.units):
@@ -264,6 +311,7 @@ class Master(Stateful):
         engine.reset(np.ones(len(cohort), dtype=bool))
         engine.carry_on_from(cast(LockstepEngine, self.engine))
         self.engine, self._insulin = engine, insulin
+        vars(self).pop("_calls", None)  # They hold the old engine's glucose.
 
     def observe(self) -> Observation:
         """Return copies, which a controller may keep or change."""
@@ -386,14 +434,14 @@ def run_keys(names: Keys, repeats: Integers, seeds: Integers, episodes: Integers
     return keys
 
 
-@compiled
+@in_place
 def _open_sample(glucose: Floats, reading: Floats, active: Mask, sample: Floats) -> None:
     for row, source in enumerate((glucose[0], glucose[1], reading)):
         for slot in range(len(active)):
             sample[row, slot] = select(active[slot], source[slot], math.nan)
 
 
-@compiled
+@in_place
 def _move_clocks(
     glucose: Floats,
     minutes: int,
@@ -416,7 +464,7 @@ def _move_clocks(
             failed[slot], active[slot] = side, False
 
 
-@compiled
+@in_place
 def _close_sample(
     index: int, sample: Floats, levels: Floats, reading: Floats, active: Mask, seen: Floats
 ) -> None:

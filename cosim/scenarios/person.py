@@ -15,6 +15,7 @@ from cosim.arrays import Floats, Integers, Mask, PerPatient
 from cosim.clock import DAY_MIN
 from cosim.cohorts.cohort import Profile
 from cosim.cohorts.habits import HABITS, Habits
+from cosim.kernels.binding import Call, bound
 from cosim.kernels.compiling import called, compiled, inlined
 from cosim.kernels.draws import LIFE, branch, normal, uniform
 from cosim.kernels.vector_math import clip, select
@@ -103,14 +104,16 @@ class Person(Stateful):
     def reset(
         self, which: Mask, keys: Keys, glucose_mg_dl: Floats, reading_mg_dl: Floats, levels: Floats
     ) -> None:
+        self._begin(which, keys)
+        minute, no_sample = np.zeros(len(which), dtype=np.int64), np.empty((0, len(which)))
+        self.actor(minute, which, glucose_mg_dl, reading_mg_dl, levels, no_sample)()
+
+    def _begin(self, which: Mask, keys: Keys) -> None:
         self._states[which] = 0
         self._clocks[CURSOR, which] = self._rows[_TICK:, which] = 0
-        parts = self._people, self._states, self._rows, self._drifts, self._streams
-        _begin(*parts, which, keys)
-        minute, no_sample = np.zeros(len(which), dtype=np.int64), np.empty((0, len(which)))
-        self.act(minute, which, glucose_mg_dl, reading_mg_dl, levels, no_sample)
+        _begin(self._people, self._states, self._rows, self._drifts, self._streams, which, keys)
 
-    def act(
+    def actor(
         self,
         minute: Integers,
         active: Mask,
@@ -118,9 +121,10 @@ class Person(Stateful):
         reading_mg_dl: Floats,
         levels: Floats,
         sample: Floats,
-    ) -> None:
-        """Note in the `sample` that has ended what was done in it, then add to `levels`."""
-        _act(
+    ) -> Call:
+        """The call notes in the `sample` that has ended what was done, then adds to `levels`."""
+        return bound(
+            _act,
             self._people,
             self._states,
             self._rows,

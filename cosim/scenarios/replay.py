@@ -20,7 +20,9 @@ from cosim.clock import DAY_MIN
 from cosim.cohorts.cohort import Cohort
 from cosim.errors import InputError
 from cosim.files.settings import clock_text, refuse_newer
+from cosim.kernels.binding import Call, bound
 from cosim.kernels.compiling import compiled, inlined
+from cosim.randomness import Keys
 from cosim.scenarios import events
 from cosim.scenarios.days import TICK_MIN
 from cosim.scenarios.person import (
@@ -126,7 +128,12 @@ class Replay(Person):
         self._marks = np.zeros((len(cohort), 4), dtype=np.int64)
         self._held = np.zeros((events.CHANNELS, len(cohort)))
 
-    def act(
+    def _begin(self, which: Mask, keys: Keys) -> None:
+        super()._begin(which, keys)
+        self._states_then[which], self._trends[which] = self._states[which], (np.nan, 0, 0, np.nan)
+        self._marks[which], self._held[:, which] = (0, -DAY_MIN, -DAY_MIN, -DAY_MIN), 0
+
+    def actor(
         self,
         minute: Integers,
         active: Mask,
@@ -134,14 +141,9 @@ class Replay(Person):
         reading_mg_dl: Floats,
         levels: Floats,
         sample: Floats,
-    ) -> None:
-        if not len(sample):  # These slots begin.
-            self._states_then[active], self._trends[active] = (
-                self._states[active],
-                (np.nan, 0, 0, np.nan),
-            )
-            self._marks[active], self._held[:, active] = (0, -DAY_MIN, -DAY_MIN, -DAY_MIN), 0
-        _act(
+    ) -> Call:
+        return bound(
+            _act,
             self._days,
             self._members,
             self._people,

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from cosim import traces
 from cosim.arrays import Floats, Integers, Mask, PerPatient
 from cosim.clock import DAY_MIN
-from cosim.kernels.compiling import called, compiled, inlined
+from cosim.kernels.binding import Call, bound
+from cosim.kernels.compiling import called, in_place, inlined
 from cosim.kernels.draws import MEALS_AND_EVENTS, branch, normal, uniform
 from cosim.kernels.vector_math import exp
 from cosim.models import interface
@@ -98,6 +99,7 @@ class EventSchedule(Stateful):
         self._drivers = np.array(drivers, dtype=np.int64).reshape(-1, 3)
         self.has_faults = replays or any(scenario.faults for scenario in scenarios)
         self.levels = np.zeros((CHANNELS, slots))
+        self._is_busy = np.zeros(slots, dtype=bool)
 
     @property
     def drawn(self) -> tuple[Integers, Floats, Integers, Floats]:
@@ -111,15 +113,17 @@ class EventSchedule(Stateful):
         )
         _begin(which, codes, amounts, self._clocks, self.levels)
 
-    def play(self, minute: Integers, active: Mask, inputs: Floats, sample: Floats) -> None:
-        """Add what happens in the coming minutes to `inputs`, and its totals to `sample`."""
-        _play(
+    def player(self, minute: Integers, active: Mask, inputs: Floats, sample: Floats) -> Call:
+        """The call adds the coming minutes' events to `inputs`, and their totals to `sample`."""
+        return bound(
+            _play,
             self._codes,
             self._amounts,
             self._clocks,
             self._eating,
             self.levels,
             self._drivers,
+            self._is_busy,
             minute,
             active,
             inputs,
@@ -202,7 +206,7 @@ def _draw_event(
     return count
 
 
-@compiled
+@in_place
 def _draw_runs(
     table: Any,
     spans: Integers,
@@ -249,7 +253,7 @@ def catch_up(
     clocks[CURSOR, slot], clocks[NEXT_MINUTE, slot] = cursor, codes[slot, cursor] >> CHANNEL_BITS
 
 
-@compiled
+@in_place
 def _begin(which: Mask, codes: Integers, amounts: Floats, clocks: Integers, levels: Floats) -> None:
     for slot in range(len(which)):
         if which[slot]:
@@ -280,7 +284,7 @@ def _drive_body(
                 inputs[port, later, slot] = value
 
 
-@compiled
+@in_place
 def _play(
     codes: Integers,
     amounts: Floats,
@@ -288,6 +292,7 @@ def _play(
     eating: Floats,
     levels: Floats,
     drivers: Integers,
+    is_busy: Mask,
     minute: Integers,
     active: Mask,
     inputs: Floats,
@@ -301,7 +306,6 @@ def _play(
         for slot in range(slots):
             inputs[interface.CARBS, offset, slot] = 0.0
     # Most patients have nothing to do. Finding the others in a pass of its own vectorises.
-    is_busy = np.empty(slots, dtype=np.bool_)
     for slot in range(slots):
         is_busy[slot] = active[slot] & (
             (sample[traces.PLASMA, slot] < eating[_RESCUE_MG_DL, slot])

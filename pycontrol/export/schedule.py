@@ -89,10 +89,12 @@ def _played(world: World, scenario: Scenario, weight_kg: Floats, keys: Keys) -> 
     schedule = EventSchedule([scenario], weight_kg, world.n_steps * step_min)
     schedule.reset(one, keys)
     inputs, sample = inputs_at_rest(step_min, 1), np.zeros((traces.SAMPLE_ROWS, 1))
-    rows, announced_g = [], []
-    for step in range(world.n_steps):
+    minute, rows, announced_g = np.zeros(1, dtype=np.int64), [], []
+    play = schedule.player(minute, one, inputs, sample)
+    for _ in range(world.n_steps):
         announced_g.append(schedule.levels[ANNOUNCED, 0])
-        schedule.play(np.array([step * step_min]), one, inputs, sample)
+        play()
+        minute += step_min
         rows.append(inputs[:, :, 0].copy())
     played = dict(zip(INPUTS, np.hstack(rows), strict=True))
     played["announcedCarbs"] = np.repeat(announced_g, step_min)

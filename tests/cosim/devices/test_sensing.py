@@ -14,10 +14,12 @@ def readings(sensor, glucose, minutes, slots=1):
     """Return (reading, slot) for steady glucose."""
     sensor = Sensor.model_validate(sensor)
     sensing = Sensing(sensor, slots)
-    sensing.reset(np.ones(slots, dtype=bool), text_keys(map(str, range(slots))))
-    rows = []
-    for minute in range(0, minutes + 1, sensor.interval_min):
-        sensing.read(np.full(slots, minute), np.full((2, slots), glucose, dtype=float), None)
+    minute, true = np.zeros(slots, np.int64), np.full((2, slots), glucose, dtype=float)
+    sensing.reset(np.arange(slots), text_keys(map(str, range(slots))), true, None)
+    read, rows = sensing.reader(minute, true, None), [sensing.reading_mg_dl.copy()]
+    for _ in range(minutes // sensor.interval_min):
+        minute += sensor.interval_min
+        read()
         rows.append(sensing.reading_mg_dl.copy())
     return np.array(rows)
 
