@@ -1,6 +1,6 @@
 """PID with insulin feedback, in the manner of Steil et al. (2011)."""
 
-from math import exp
+from math import exp, isnan
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +8,7 @@ from pydantic.dataclasses import dataclass
 
 from cosim.arrays import Floats, PerPatient
 from cosim.kernels.compiling import compiled
+from cosim.kernels.vector_math import select
 from cosim.master.absorption import DEFAULT_PEAK_MIN, Absorption, absorb
 from cosim.master.headroom import held_mg_dl_u, safe_to_hold_u_h
 from cosim.master.readings import (
@@ -81,21 +82,29 @@ class Pid:
         return State(profile, constants, shares, memory, sensor_history(profile))
 
     def step(self, state: State, observation: Observation) -> tuple[State, PerPatient]:
-        return state, _rate_u_h(
-            state.memory,
-            state.history,
-            state.constants,
-            state.shares,
-            state.profile.basal_u_h,
-            state.profile.correction_mg_dl_u,
-            state.profile.carb_ratio_g_u,
-            state.profile.weight_kg,
-            state.profile.daily_dose_u,
-            observation.cgm_mg_dl,
-            observation.delivered_basal_u,
-            observation.delivered_bolus_u,
+        profile, constants, shares, memory, history = state
+        cgm_mg_dl, rate_u_h = observation.cgm_mg_dl, np.zeros(memory.shape[1])
+        given_u = observation.delivered_basal_u, observation.delivered_bolus_u
+        # It hears of no meal.
+        any_is_stuck = notice_stuck(history, constants[0], cgm_mg_dl, rate_u_h, *given_u)
+        _decide(
+            memory,
+            constants,
+            shares,
+            profile.basal_u_h,
+            profile.correction_mg_dl_u,
+            profile.carb_ratio_g_u,
+            profile.weight_kg,
+            profile.daily_dose_u,
+            cgm_mg_dl,
+            trusted(history) if any_is_stuck else cgm_mg_dl,
+            *given_u,
             observation.minute,
+            rate_u_h,
         )
+        if any_is_stuck:
+            rate_u_h[owes_insulin(history)] = 0.0
+        return state, rate_u_h
 
     def signals(self, state: State) -> dict[str, np.ndarray]:
         reading, age_min, slope, _, first_u, second_u, _ = state.memory
@@ -108,9 +117,8 @@ class Pid:
 
 
 @compiled
-def _rate_u_h(
+def _decide(
     memory: Floats,
-    history: Floats,
     constants: tuple[float, ...],
     shares: tuple[float, ...],
     basal_u_h: PerPatient,
@@ -119,66 +127,56 @@ def _rate_u_h(
     weight_kg: PerPatient,
     daily_dose_u: PerPatient,
     cgm_mg_dl: PerPatient,
+    trusted_mg_dl: PerPatient,
     delivered_basal_u: PerPatient,
     delivered_bolus_u: PerPatient,
     minute: np.ndarray,
-) -> PerPatient:
+    rate_u_h: PerPatient,
+) -> None:
+    """Short loops without branches, which the compiler can vectorise."""
     step_min, target, gain, derivative_min, integral_min, feedback, blend, suspend, most = constants
-    rate_u_h = np.zeros(len(cgm_mg_dl))
-    seen = cgm_mg_dl, rate_u_h, delivered_basal_u, delivered_bolus_u  # It hears of no meal.
-    any_is_stuck = notice_stuck(history, step_min, *seen)
-    readings = trusted(history) if any_is_stuck else cgm_mg_dl
+    glucoses, ages_min, slopes = memory[READING], memory[AGE], memory[SLOPE]
+    first_u, second_u = memory[FIRST_STAGE], memory[SECOND_STAGE]
+    integrals, held_back = memory[INTEGRAL], memory[HELD_BACK]
     caution_kept = exp(-step_min / CAUTION_MIN)
-    for i in range(len(cgm_mg_dl)):
-        basal = basal_u_h[i]
+    for i in range(len(rate_u_h)):
         # Before the run the patient was on basal.
-        extra_u = delivered_basal_u[i] - basal * step_min / 60 if minute[i] > 0 else 0.0
-        first_u, second_u = absorb(
-            shares, memory[FIRST_STAGE, i], memory[SECOND_STAGE, i], delivered_bolus_u[i], extra_u
-        )
-        memory[FIRST_STAGE, i], memory[SECOND_STAGE, i] = first_u, second_u
+        extra_u = select(minute[i] > 0, delivered_basal_u[i] - basal_u_h[i] * step_min / 60, 0.0)
+        stages_u = absorb(shares, first_u[i], second_u[i], delivered_bolus_u[i], extra_u)
+        first_u[i], second_u[i] = stages_u
 
-        glucose, slope = memory[READING, i], memory[SLOPE, i]
-        age_min = memory[AGE, i] + step_min
-        reading = readings[i]
-        if not np.isnan(reading):
-            if age_min - step_min > HOLD_MIN:
-                slope = 0.0
-            else:
-                slope += blend * ((reading - glucose) / age_min - slope)
-            glucose, age_min = reading, 0.0
-        memory[READING, i], memory[SLOPE, i], memory[AGE, i] = glucose, slope, age_min
+    for i in range(len(rate_u_h)):
+        reading, glucose, slope = trusted_mg_dl[i], glucoses[i], slopes[i]
+        is_missed, age_min = reading != reading, ages_min[i] + step_min
+        smoothed = slope + blend * ((reading - glucose) / age_min - slope)
+        slopes[i] = select(is_missed, slope, select(age_min - step_min > HOLD_MIN, 0.0, smoothed))
+        glucoses[i] = select(is_missed, glucose, reading)
+        ages_min[i] = select(is_missed, age_min, 0.0)
+        held_back[i] = select(reading < SEVERE_MG_DL, CAUTION, caution_kept * held_back[i])
 
+    for i in range(len(rate_u_h)):
+        basal, glucose, slope, age_min = basal_u_h[i], glucoses[i], slopes[i], ages_min[i]
+        integral, on_board_u = integrals[i], max(first_u[i] + second_u[i], 0.0)
         proportional = gain / max(correction_mg_dl_u[i], LEAST_RULE_MG_DL / daily_dose_u[i])
-        on_board_u = max(first_u + second_u, 0.0)
         wanted = (
             basal
             + proportional * (glucose - target + derivative_min * slope)
-            + memory[INTEGRAL, i]
+            + integral
             - feedback * on_board_u
         )
-        held_back = CAUTION if reading < SEVERE_MG_DL else caution_kept * memory[HELD_BACK, i]
-        memory[HELD_BACK, i] = held_back
-        wanted -= held_back * max(wanted - basal, 0.0)
+        wanted -= held_back[i] * max(wanted - basal, 0.0)
         mg_dl_u = held_mg_dl_u(weight_kg[i], carb_ratio_g_u[i], daily_dose_u[i])
         held_u_h = safe_to_hold_u_h(min(glucose, HELD_UP_TO_MG_DL), mg_dl_u, on_board_u, HELD_MIN)
-        highest = min(basal + held_u_h, most * basal)
-        rate = max(min(wanted, highest), 0.0)
-        if age_min == 0 and (rate == wanted or (wanted > rate) != (glucose > target)):
-            # Anti-windup: stop while the limit is what holds the rate, and stay near basal.
-            change = proportional * (glucose - target) * step_min / integral_min
-            limit = INTEGRAL_LIMIT * basal
-            memory[INTEGRAL, i] = min(max(memory[INTEGRAL, i] + change, -limit), limit)
+        rate = max(min(wanted, min(basal + held_u_h, most * basal)), 0.0)
+
+        # Anti-windup: stop while the limit is what holds the rate, and stay near basal.
+        integrates = (age_min == 0) & ((rate == wanted) | ((wanted > rate) != (glucose > target)))
+        change = proportional * (glucose - target) * step_min / integral_min
+        limit = INTEGRAL_LIMIT * basal
+        integrals[i] = select(integrates, min(max(integral + change, -limit), limit), integral)
 
         is_low = suspends(glucose, slope, age_min, suspend, LOOKAHEAD_MIN)
-        missed_min = age_min if np.isnan(cgm_mg_dl[i]) else 0.0  # A stuck one has its own rule.
-        if (is_low and age_min <= BLIND_STOP_MIN) or takes_back(missed_min, on_board_u):
-            rate = 0.0
-        elif age_min > BLIND_STOP_MIN:
-            rate = basal
-        elif age_min > 0:
-            rate = min(rate, basal)  # Never more than basal without a reading.
-        rate_u_h[i] = rate
-    if any_is_stuck:
-        rate_u_h *= ~owes_insulin(history)
-    return rate_u_h
+        missed_min = select(isnan(cgm_mg_dl[i]), age_min, 0.0)  # A stuck one has its own rule.
+        stops = (is_low & (age_min <= BLIND_STOP_MIN)) | takes_back(missed_min, on_board_u)
+        rate = select(age_min > 0, min(rate, basal), rate)  # No more than basal without a reading.
+        rate_u_h[i] = select(stops, 0.0, select(age_min > BLIND_STOP_MIN, basal, rate))
