@@ -1,6 +1,7 @@
 """Turns a study's design into arms that can run, or refuses it before anything has."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -94,11 +95,9 @@ def _scoring(study: Study, world: World) -> Scoring:
 
 
 def _arm(study: Study, choice: ArmChoice, world: World, loaded: Loaded, scoring: Scoring) -> Arm:
-    try:
+    with _in_arm(choice):
         world = _own_world(choice, world)
         phases = _phases(study, choice, world)
-    except InputError as error:
-        raise InputError(f"Arm '{choice.label}': {error}") from None
     if len(phases) > 1 and not world.setup.step_min:  # One clock serves them all.
         steps = (needs_of(suit(loaded(p.treatment), world, choice.label)).step_min for p in phases)
         world = world.using(step_min=next(filter(None, steps), None))
@@ -106,14 +105,13 @@ def _arm(study: Study, choice: ArmChoice, world: World, loaded: Loaded, scoring:
     def alone(phase: _Phase) -> Arm:
         wanted = {"insulin": phase.insulin, "therapy": phase.treatment.therapy}
         own = {key: v for key, v in wanted.items() if v and v != getattr(world.setup, key)}
-        name = choice.label if len(phases) == 1 else phase.treatment.controller_name
-        return make_arm(
-            world.using(**own) if own else world, loaded(phase.treatment), name, scoring
-        )
+        name, controller = phase.treatment.controller_name, loaded(phase.treatment)
+        with _in_arm(choice) if len(phases) > 1 or own or choice.name else nullcontext():
+            return make_arm(world.using(**own) if own else world, controller, name, scoring)
 
     arms = list(map(alone, phases))
     if len(arms) == 1:
-        return arms[0]
+        return replace(arms[0], name=choice.label)
     changes = [
         TherapyChange(phase.minute, arm.world.setup.therapy or "pump", phase.insulin)
         for phase, arm in zip(phases, arms, strict=True)
@@ -127,6 +125,14 @@ def _arm(study: Study, choice: ArmChoice, world: World, loaded: Loaded, scoring:
         controller = InTurn(tuple(arms[i].controller for i in turns), minutes)
     world = arms[0].world.changing(changes)
     return replace(arms[0], world=world, controller=controller, name=choice.label)
+
+
+@contextmanager
+def _in_arm(choice: ArmChoice) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"Arm '{choice.label}': {error}") from None
 
 
 def _phases(study: Study, choice: ArmChoice, world: World) -> list[_Phase]:

@@ -176,6 +176,14 @@ def test_an_override_keeps_the_other_keys_of_a_table():
         ({"arms": [{"use": "pid", "habits": {"late_min": 5}}]}, "nobody has any"),
         ({"arms": ["mpc", {"use": "pid", "scenario": "free-living"}]}, "habits in some arms"),
         ({"arms": [{"use": "pid", "changes": [{"day": 3, "use": "mpc"}]}]}, "to day 2"),
+        (
+            {"arms": [{"name": "injected", "use": "pid", "therapy": "pens"}]},
+            "Arm 'injected': Controller 'pid' needs therapy = 'pump'",
+        ),
+        (
+            {"arms": [{"use": "pid", "changes": [{"day": 2, "use": "mdi", "therapy": "pump"}]}]},
+            "Arm 'pid': Controller 'mdi' needs therapy = 'pens'",
+        ),
         ({"run_in": 2}, "'days' includes the run-in"),
         ({"analysis": {"primary": "tir_night"}}, "scoring.periods"),
         ({"analysis": {"compare": ["pdi", "basal-bolus"]}}, "Did you mean 'pid'"),
