@@ -4,6 +4,7 @@ Stepping is fast only for many runs at once, and scoring needs each run whole. W
 goes to a temporary file once it is large, so that long runs need no more memory than short ones.
 """
 
+import math
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from tempfile import SpooledTemporaryFile
@@ -70,7 +71,8 @@ class Recorder:
         self._width = -(-n_runs // n_groups)
         self._rows = min(n_samples, max(1, _BLOCK_SAMPLES // (n_runs * per_step)) * per_step)
         shape = (n_groups, len(self._dense), self._rows, self._width)
-        self._n_held = min(-(-n_samples // self._rows), int(_HELD_BYTES / 8 / np.prod(shape)))
+        n_fitting = int(_HELD_BYTES / 8 / math.prod(shape)) if self._dense else n_samples
+        self._n_held = min(-(-n_samples // self._rows), n_fitting)
         self._blocks = np.empty((self._n_held + 1, *shape))  # The last is on its way to the file.
         self._events = np.empty((n_groups, len(self._sparse) * self._rows * self._width, 2))
         self._counts = np.zeros(n_groups, np.int64)

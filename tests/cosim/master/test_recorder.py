@@ -16,12 +16,15 @@ from cosim.traces import SIGNALS
     per_step=st.integers(1, 3),
     n_runs=st.integers(1, 30),
     held_bytes=st.sampled_from([0, 3e3, 1e9]),
+    kept=st.sampled_from([SIGNALS[:1] + SIGNALS[2:], ("bolus_u", "carbs_g"), ("cgm_mg_dl",)]),
 )
-def test_the_recorder_gives_back_what_it_took(n_steps, steps_left, per_step, n_runs, held_bytes):
+def test_the_recorder_gives_back_what_it_took(
+    n_steps, steps_left, per_step, n_runs, held_bytes, kept
+):
     shape = (n_steps * per_step, len(SIGNALS), n_runs)
     samples = np.random.default_rng(0).choice([0, 0, np.nan, 1], shape) * np.arange(1, n_runs + 1)
     samples[:, SIGNALS.index("glucagon_ug")] = 0
-    kept, failed = SIGNALS[:1] + SIGNALS[2:], np.arange(n_runs) % 2
+    failed = np.arange(n_runs) % 2
     world = SimpleNamespace(
         n_steps=n_steps + steps_left, interval_min=5, scenario=SimpleNamespace(start=0)
     )
