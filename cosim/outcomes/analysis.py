@@ -133,7 +133,7 @@ def _sample_sizes(new: pd.DataFrame, old: pd.DataFrame, primary: Row, plan: Anal
     treated, control = (each[plan.primary].to_numpy(dtype=float) for each in (new, old))
     own = pd.Series(control).groupby(new["patient"].to_numpy())
     on_other_days = own.shift(-1).fillna(own.transform("first"))
-    paired_sd = (treated - on_other_days).std()
+    paired_sd = (treated - on_other_days)[own.transform("size") > 1].std()
     parallel_sd = np.sqrt((pd.Series(treated).var() + pd.Series(control).var()) / 2)
     effect = better_sign(plan.primary) * primary["difference"] + (plan.margin or 0)
     return {

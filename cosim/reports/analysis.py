@@ -155,16 +155,18 @@ def subgroups(findings: Findings, arms: Sequence[Arm]) -> Markup:
 def sample_sizes(findings: Findings, arms: Sequence[Arm]) -> Markup:
     if arms[0].runs["patient"].nunique() == 1:
         return Markup()
-    designs = [(design, power) for design in ("paired", "parallel") for power in POWERS]
+    has_repeats = arms[0].runs["repeat"].nunique() > 1
+    kinds = ("paired", "parallel") if has_repeats else ("parallel",)
+    designs = [(design, power) for design in kinds for power in POWERS]
     rows = (
         [findings.label(row), *(page.number(getattr(row, f"{d}_{p}"), 0) for d, p in designs)]
         for row in findings.rows(PRIMARY)
     )
     days = (
         "The paired figures set each run against another repeat, as real people live other days."
-        if arms[0].runs["repeat"].nunique() > 1
-        else "The paired figures are too low for real people, who live other days in each arm: "
-        "set repeats = 2 to allow for that."
+        if has_repeats
+        else "Figures for a paired trial need repeats = 2, as real people live other days in each "
+        "arm."
     )
     return page.section(
         "People that a trial would need",

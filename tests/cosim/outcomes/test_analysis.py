@@ -91,8 +91,14 @@ def test_paired_sample_sizes_agree_with_statsmodels(effect):
 
 
 def test_no_trial_would_show_a_loss_to_be_a_gain():
-    table = analyse(outcomes(SLEEP, "tbr70"), Analysis(primary="tbr70", secondary=[]))
+    table = analyse(outcomes(SLEEP, "tbr70", 2), Analysis(primary="tbr70", secondary=[]))
     assert np.isnan(row(table, "primary").paired_80)
+
+
+def test_without_a_second_repeat_only_a_parallel_trial_is_sized():
+    found = row(analyse(outcomes(SLEEP), Analysis(secondary=[])), "primary")
+    assert np.isnan([found.paired_80, found.paired_90]).all()
+    assert found.parallel_90 > found.parallel_80 > 4
 
 
 def test_a_paired_trial_is_sized_on_other_days_than_the_controls():
