@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 import numba
 import numpy as np
 
+from cosim.kernels import shortcuts
 from cosim.paths import is_writable, kernel_dir
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -23,18 +24,19 @@ _OPTIONS: dict[str, Any] = {
     "fastmath": {"contract", "nsz"},
     "error_model": "numpy",
     "no_cfunc_wrapper": True,
+    "pipeline_class": shortcuts.Outer,
 }
-_INNER: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True}
+_INNER: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True, "pipeline_class": shortcuts.Inner}
 
 
 def inlined(function: Function) -> Function:
     """Compile a function into each of the compiled functions that call it."""
-    return _njit(function, forceinline=True, **_INNER)
+    return _inner(function, forceinline=True)
 
 
 def called(function: Function) -> Function:
     """Compile a function that only other compiled functions call."""
-    return _njit(function, **_INNER)
+    return _inner(function)
 
 
 def compiled(function: Function) -> Function:
@@ -49,23 +51,38 @@ def in_place(function: Function) -> Function:
     return _cached(function, _nrt=False, **_OPTIONS)
 
 
+def is_on_disk(function: Callable[..., Any]) -> bool:
+    """Say whether a `compiled` function has any machine code to load."""
+    _enable_cache(function)
+    return bool(_cache_files(function))
+
+
 def _cached(function: Callable[..., Any], **options: Any) -> Any:
     dispatcher = _njit(function, **options)
     load_or_compile = dispatcher.compile
 
     def compile_with_cache(signature: Any) -> Any:
-        if dispatcher.stats.cache_path is None:  # By the first call, every constant is defined.
-            _enable_cache(dispatcher, function)
+        _enable_cache(dispatcher)
         try:
             return load_or_compile(signature)
         except numba.NumbaError:
             raise
         except Exception:  # Unpickling a damaged file can raise anything.
-            for path in Path(dispatcher.stats.cache_path).glob(f"*.{function.__qualname__}-*.nb?"):
+            for path in _cache_files(dispatcher):
                 path.unlink(missing_ok=True)
             return load_or_compile(signature)
 
     dispatcher.compile = compile_with_cache
+    return dispatcher
+
+
+def _inner(function: Callable[..., Any], **options: Any) -> Any:
+    dispatcher = _njit(function, **_INNER, **options)
+    template = dispatcher.get_call_template
+    # numba would compile it anew for each constant that it is called with.
+    dispatcher.get_call_template = lambda types, named: template(
+        tuple(map(numba.types.unliteral, types)), named
+    )
     return dispatcher
 
 
@@ -74,16 +91,25 @@ def _njit(function: Callable[..., Any], **options: Any) -> Any:
     return numba.njit(**options)(function)
 
 
-def _enable_cache(dispatcher: Any, function: Callable[..., Any]) -> None:
+def _cache_files(dispatcher: Any) -> list[Path]:
+    folder = Path(dispatcher.stats.cache_path)
+    return list(folder.glob(f"*.{dispatcher.py_func.__qualname__}-*.nb?"))
+
+
+def _enable_cache(dispatcher: Any) -> None:
+    """Wait with this until the first call, by when every constant is defined."""
+    if dispatcher.stats.cache_path is not None:
+        return
+    function = dispatcher.py_func
     # numba watches only the function's own file, and names the cache after the function.
-    sources = [_file_digest(__file__), *_sources(function, [], set())]
+    sources = [*map(_file_digest, (__file__, shortcuts.__file__)), *_sources(function, [], set())]
     function.__qualname__ += f"_{hashlib.sha256(repr(sources).encode()).hexdigest()[:12]}"
     config: Any = numba.config
     chosen = config.CACHE_DIR
     if not is_writable(Path(chosen or Path(function.__code__.co_filename).parent / "__pycache__")):
         config.CACHE_DIR = os.fspath(kernel_dir())
     try:
-        dispatcher.enable_caching()
+        dispatcher._cache = shortcuts.Cache(function)  # type: ignore[no-untyped-call]
     finally:
         config.CACHE_DIR = chosen
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from cosim.arrays import Floats, Integers
 from cosim.clock import DAY_MIN
-from cosim.kernels.compiling import compiled
+from cosim.kernels.compiling import in_place
 from cosim.master.conditions import Conditions
 from cosim.master.master import Master
 from cosim.master.published import PublishedLog
@@ -184,7 +184,7 @@ class Recorder:
         self._block = self._blocks[min(number + 1, self._n_held)]
 
 
-@compiled
+@in_place
 def _store_step(
     samples: Floats,
     sources: Integers,

@@ -20,7 +20,7 @@ from cosim.arrays import Floats, Integers
 from cosim.clock import DAY_MIN
 from cosim.errors import InputError
 from cosim.files.settings import refuse_newer
-from cosim.kernels.compiling import compiled
+from cosim.kernels.compiling import in_place
 from cosim.outcomes.ranges import uncapped_gri
 from cosim.outcomes.scoring import AMOUNTS, WHOLE_RUN, Scoring, limit_crossed_mg_dl, samples_lived
 from cosim.reports.by_week import FEWEST_WEEKS, WEEK_DAYS, weekly_means
@@ -39,7 +39,19 @@ _COUNTS = ("over_time", "over_day", "by_week")
 _BIN_WIDTHS_MIN = (5, 15, 30, 60, 120)  # Past these, whole days: meals would only alias.
 
 
-@compiled
+@in_place
+def _count(
+    runs: Floats, lived: Integers, limit_mg_dl: Floats, bins: Integers, counts: Integers
+) -> None:
+    for sample in range(runs.shape[1]):
+        if bins[sample] >= 0:
+            row = counts[bins[sample]]
+            for run in range(len(runs)):
+                g = runs[run, sample] if sample < lived[run] else limit_mg_dl[run]
+                if g == g:
+                    row[np.uint32(min(max(g + 0.5, 0.0), N_LEVELS - 1.0))] += 1
+
+
 def count_levels(
     glucose: Floats, lived: Integers, limit_mg_dl: Floats, bins: Integers, n_bins: int
 ) -> Integers:
@@ -48,13 +60,7 @@ def count_levels(
     From sample `lived` on, a run counts at its `limit_mg_dl`. Gaps and bins below 0 are left out.
     """
     counts = np.zeros((n_bins, N_LEVELS), np.int64)
-    for sample in range(glucose.shape[0]):
-        if bins[sample] >= 0:
-            row = counts[bins[sample]]
-            for run in range(glucose.shape[1]):
-                g = glucose[sample, run] if sample < lived[run] else limit_mg_dl[run]
-                if g == g:
-                    row[np.uint32(min(max(g + 0.5, 0.0), N_LEVELS - 1.0))] += 1
+    _count(np.ascontiguousarray(glucose.T), lived, limit_mg_dl, bins, counts)
     return counts
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic.dataclasses import dataclass
 
 from cosim.arrays import Floats, PerPatient
-from cosim.kernels.compiling import compiled
+from cosim.kernels.compiling import in_place
 from cosim.kernels.vector_math import select
 from cosim.master.absorption import DEFAULT_PEAK_MIN, Absorption, absorb
 from cosim.master.headroom import held_mg_dl_u, safe_to_hold_u_h
@@ -116,7 +116,7 @@ class Pid:
         }
 
 
-@compiled
+@in_place
 def _decide(
     memory: Floats,
     constants: tuple[float, ...],

@@ -22,7 +22,6 @@ from cosim.cohorts.cohort import Cohort
 from cosim.errors import InputError
 from cosim.files.output import atomic_path, write_bytes
 from cosim.files.tables import table_text
-from cosim.master.master import Master
 from cosim.master.trace_file import MOST_PATIENT_DAYS_IN_FULL, write_part
 from cosim.processes import can_fork
 from cosim.reports.trace_summary import TraceSummary, merge
@@ -31,11 +30,12 @@ from pycontrol.plugins.faults import ControllerError, catchable_exit, is_users_f
 from pycontrol.plugins.heartbeat import MINUTE, PATIENCE, SLOT, UNKNOWN, InstancesInTurn
 from pycontrol.plugins.one_patient import OnePatientAdapter
 from pycontrol.plugins.registry import copy_of, layers, unwrapped
-from pycontrol.protocol import Dose, Observation, Profile
+from pycontrol.protocol import Observation, Profile
 from pycontrol.trials import fingerprint
 from pycontrol.trials.evaluate import chunk_cost_s, patients_and_repeats, scored_runs
 from pycontrol.trials.shipping import pack, without_compiler
 from pycontrol.trials.study import Study
+from pycontrol.trials.warm_up import compile_on_two_cores, load_kernels
 from pycontrol.trials.workers import TIMEOUT_VARIABLE, TaskLostError, Worker, Workers
 
 _STEPS_PER_TICK = 48
@@ -231,9 +231,10 @@ def run_chunks(
         _needs_own_process(study, arms[n], workers) for n in {c.arm for c in chunks}
     ):
         pool = Workers(1)
+    if chunks:
+        compile_on_two_cores(arms, [a for a in arms if _is_quick_built_in(a.controller)], workers)
     if pool:
-        for arm in {arm.world.model.name: arm for arm in arms}.values():
-            _warm_up(arm)
+        load_kernels(arms)
 
         def at_minute(order: Order, minute: int) -> None:
             tick(chunks[order.number], minute / (arms[order.arm].world.days * DAY_MIN))
@@ -328,15 +329,6 @@ class _Watched:
             return function(*arguments)
         finally:
             heartbeat[PATIENCE] = 0
-
-
-def _warm_up(arm: Arm) -> None:
-    """Compile or load the kernels once, rather than in every worker."""
-    if arm.world.engine == "lockstep":
-        first = np.zeros(1, dtype=np.int64)
-        with Master(arm.world, first, first) as master:
-            master.reset(0)
-            master.step(Dose())
 
 
 def _for_workers(arm: Arm) -> Arm:

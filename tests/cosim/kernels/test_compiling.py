@@ -3,9 +3,11 @@ import subprocess
 import sys
 import tempfile
 
+import numba
 import pytest
 
 from cosim.errors import InputError
+from cosim.kernels.compiling import inlined
 from cosim.paths import cache_dir, kernel_dir
 
 FILES = {
@@ -37,8 +39,8 @@ def package(tmp_path):
     return tmp_path / "package"
 
 
-def result_and_hits(package):
-    command = [sys.executable, "-B", "-c", SCRIPT]
+def result_and_hits(package, script=SCRIPT):
+    command = [sys.executable, "-B", "-c", script]
     return subprocess.check_output(command, cwd=package.parent, text=True).split()
 
 
@@ -89,3 +91,18 @@ def test_a_temporary_cache_that_others_can_write_to_is_refused(no_home):
     cache_dir().chmod(0o777)
     with pytest.raises(InputError, match=r"not private.*GLUCOFMU_CACHE"):
         kernel_dir()
+
+
+def test_loading_machine_code_leaves_numbas_compiler_unloaded(package):
+    result_and_hits(package)
+    script = f"{SCRIPT}; import sys; print('numba.np.linalg' in sys.modules)"
+    assert result_and_hits(package, script) == ["4.0", "1", "False"]
+
+
+def test_an_inner_function_is_compiled_once_for_all_its_constants():
+    @inlined
+    def scaled(x, factor):
+        return x * factor
+
+    assert numba.njit(lambda x: scaled(x, 2) + scaled(x, 3))(1.5) == 7.5
+    assert len(scaled.signatures) == 1
