@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy import fft
 
 from cosim.arrays import Floats, PerPatient
 from cosim.cohorts.cohort import Profile
 from cosim.fitting.candidates import BASAL_FACTOR, STEP_MIN, Simulator
 from cosim.fitting.history import History
-from cosim.fitting.logbook import DAY_TICKS, HOUR_TICKS, Logbook
+from cosim.fitting.logbook import DAY_TICKS, HOUR_TICKS, Logbook, around
 from cosim.models.model import Model
 from cosim.scenarios import replay
 from cosim.scenarios.days import TICK_MIN
@@ -19,6 +20,9 @@ SENSOR_RANGE_MG_DL = (39, 401)
 _TEST_DOSE_SHARE = 0.02  # Of the daily dose, once a day.
 _RISE_TICKS = 15  # A meal raises the readings for about so long.
 _ON_TIME_TICKS = 18  # People log a meal up to so long before or after it.
+_UNRELATED_TICKS = 36  # A log that is shifted by so much no longer goes with the readings.
+# Unrelated records reach the most in one case of twenty. A short record cannot show as much.
+_MOST_AGREEMENT_SD, _AGREEMENT_SD_DAY, _SILENT_DAYS = 2.7, 0.4, 2
 
 
 class Criterion(NamedTuple):
@@ -95,6 +99,7 @@ def check_twin(
             "The meals seem to be logged hours away from the readings. Check their time zones.",
             decimals=1,
         ),
+        agreement_criterion(history, log),
         *(amount_criteria(history, log, profile) if profile is not None else ()),
     ]
     if history.insulin.is_recorded:
@@ -113,15 +118,66 @@ def clock_error_sd(log: Logbook) -> float:
 
     A shift scores the rises after the meals, scaled so that by chance its SD is 1.
     """
-    rises = np.roll(log.reading_mg_dl, -_RISE_TICKS) - log.reading_mg_dl
-    known, weights = rises[~np.isnan(rises)], np.sqrt(log.meal_g[~log.is_treatment])
-    if not (len(known) and known.std() and weights.any()):
+    rises = _standardised(np.roll(log.reading_mg_dl, -_RISE_TICKS) - log.reading_mg_dl)
+    if not (weights := np.sqrt(log.meal_g[~log.is_treatment])).any():
         return 0.0
-    rises = np.nan_to_num((rises - known.mean()) / known.std())
     shifts = np.arange(-12 * HOUR_TICKS, 12 * HOUR_TICKS)
     ticks = np.add.outer(shifts, log.meal_tick[~log.is_treatment]) % len(log)
     scores = rises[ticks] @ weights / np.linalg.norm(weights)
     return float(scores.max() - scores[np.abs(shifts) <= _ON_TIME_TICKS].max())
+
+
+def agreement_criterion(history: History, log: Logbook) -> Criterion:
+    """Unlogged food and drift explain anyone's readings, so this asks the record and not the fit.
+
+    Meals come before rises, boluses alone at highs, food alone at lows, and a loop's rate follows
+    the readings. Few people show all four, so each adds to the evidence and none takes from it.
+    """
+    now = log.reading_mg_dl
+
+    def after(minutes: int) -> Floats:
+        return np.roll(now, -minutes // TICK_MIN)
+
+    meals = np.bincount(log.meal_tick, np.sqrt(log.meal_g), len(log)).astype(float)
+    sharper = after(60) - 2 * after(5) + after(-50)  # How much more it rises than before.
+    signs_sd = (
+        max(_meal_match_sd(meals, rise) for rise in (after(60) - now, sharper)),
+        _match_sd(np.sqrt(log.bolus_u) * (around(meals) == 0), 2 * now - after(-30)),
+        _match_sd(np.sign(meals) * (around(log.bolus_u) == 0), -np.log(now)),
+        _match_sd(log.basal_u_h, 3 * now - 2 * after(-15)),
+    )
+    least_sd = _AGREEMENT_SD_DAY * (history.logged_days - _SILENT_DAYS)
+    return Criterion(
+        "How much better the log matches the readings than by chance",
+        float(np.linalg.norm(np.maximum(signs_sd, 0))),
+        float(np.clip(least_sd, 0, _MOST_AGREEMENT_SD)),
+        np.inf,
+        " SD",
+        "Nothing shows that these readings go with these meals and doses. Check that they are "
+        "one person's, from the same days.",
+        decimals=1,
+    )
+
+
+def _standardised(signal: Floats) -> Floats:
+    """Gaps become 0, and so does a signal that never changes."""
+    known = signal[~np.isnan(signal)]
+    if not (len(known) and np.ptp(known) > 1e-9):
+        return np.zeros(len(signal))
+    return np.nan_to_num((signal - known.mean()) / known.std())
+
+
+def _meal_match_sd(meals: Floats, signal: Floats) -> float:
+    """Meals count as independent, since shifts would take a fixed routine's match for chance."""
+    return float(meals @ _standardised(signal) / np.linalg.norm(meals))
+
+
+def _match_sd(entries: Floats, signal: Floats) -> float:
+    """Return the covariance, in SDs of those with the entries shifted to all other times."""
+    own, other = (fft.rfft(_standardised(each)) for each in (entries, signal))
+    by_shift = fft.irfft(own.conj() * other, len(entries))
+    chance = by_shift[_UNRELATED_TICKS:-_UNRELATED_TICKS].std()
+    return float(by_shift[0] / chance) if chance else 0.0
 
 
 def amount_criteria(history: History, log: Logbook, profile: Profile) -> list[Criterion]:

@@ -68,9 +68,9 @@ def logbook_of(history: History) -> Logbook:
     is_low = headings_mg_dl(reading_mg_dl) < _LOW_MG_DL
 
     tick = nearest(meals.minute)
-    meal_u = _around(bolus_u, _AROUND_MEAL_TICKS)[tick]
+    meal_u = around(bolus_u)[tick]
     is_covered = meal_u * CARB_RATIO_LIMITS_G_U[1] > meals.carbs_g
-    was_low = _around(is_low, 2)[tick] > 0
+    was_low = around(is_low, 2)[tick] > 0
     is_treatment = was_low & ~is_covered & (meals.carbs_g <= _LARGEST_TREATMENT_G)
     is_meal = (meals.carbs_g >= _SMALLEST_MEAL_G) & ~is_treatment
     carb_ratio_g_u = None
@@ -87,7 +87,7 @@ def logbook_of(history: History) -> Logbook:
         announced_g[tick[meal] if is_own else near[bolus_u[near].argmax()]] += meals.carbs_g[meal]
 
     eats = np.bincount(tick[~is_treatment], minlength=n_ticks)
-    alone_u = bolus_u * (_around(eats, _AROUND_MEAL_TICKS) == 0)
+    alone_u = bolus_u * (around(eats) == 0)
     is_high = reading_mg_dl >= _HIGH_MG_DL
     # Some loops log their basal insulin only as totals. An extended bolus counts once.
     n_alone = np.count_nonzero(alone_u * ~np.isclose(alone_u, np.roll(alone_u, 1), 0.05))
@@ -106,7 +106,7 @@ def logbook_of(history: History) -> Logbook:
         u_per_mg_dl=_dosing_slopes(announced_g, bolus_u, reading_mg_dl),
         announced_g=announced_g + hinted_g.round(),
         is_low=is_low,
-        hints_at_meal=_around(np.roll(hinted_g, HOUR_TICKS), HOUR_TICKS) > 0,
+        hints_at_meal=around(np.roll(hinted_g, HOUR_TICKS), HOUR_TICKS) > 0,
         is_awake=_is_awake(eats + (correction_u > 0)),
         meal_tick=tick,
         meal_ticks=np.where(is_extended, -(-meals.duration_min // TICK_MIN), 1),
@@ -127,7 +127,8 @@ def _on_ticks(history: History, n_ticks: int) -> Floats:
     return np.where(is_known, np.interp(minute, read, history.reading_mg_dl), np.nan)
 
 
-def _around(values: Floats | Integers | Mask, ticks: int) -> Floats:
+def around(values: Floats | Integers | Mask, ticks: int = _AROUND_MEAL_TICKS) -> Floats:
+    """Return the sum within `ticks` of each tick."""
     return convolve1d(values.astype(float), np.ones(2 * ticks + 1), mode="constant")
 
 
@@ -171,4 +172,4 @@ def _is_awake(entries: Floats | Integers) -> Mask:
     half = _ASLEEP_HOURS * HOUR_TICKS // 2
     middle = convolve1d(usual, np.hanning(4 * half + 1), mode="wrap").argmin()
     is_night = np.abs((clock - middle + DAY_TICKS // 2) % DAY_TICKS - DAY_TICKS // 2) < half
-    return ~is_night | (_around(entries, _AROUND_MEAL_TICKS) > 0)
+    return ~is_night | (around(entries) > 0)

@@ -117,6 +117,8 @@ def _found(criterion: Criterion, unit: Unit) -> str:
 
 def _allowed(criterion: Criterion, unit: Unit) -> str:
     low, high = (_found(criterion._replace(value=x), unit) for x in (criterion.low, criterion.high))
+    if criterion.high == np.inf:
+        return f"from {low}"
     return f"{low.split()[0].rstrip('%')} to {high}" if criterion.low else f"up to {high}"
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import glucofmu
-from cosim.fitting.checks import amount_criteria, clock_error_sd
+from cosim.fitting.checks import agreement_criterion, amount_criteria, clock_error_sd
 from cosim.fitting.history import history_of
 from cosim.fitting.logbook import logbook_of
 from cosim.fitting.problem import Readings
@@ -136,6 +136,26 @@ def test_a_log_from_another_time_zone_is_noticed(as_record, late_hours, is_out_o
     table = {"time": time, "glucose": glucose, "carbs": logged_g, "bolus": logged_g / 10}
     log = logbook_of(history_of(as_record(pd.DataFrame(table).assign(basal=0.9))))
     assert (clock_error_sd(log) > 3) == is_out_of_step
+
+
+@pytest.mark.parametrize("scenario", ["free-living", "three-meals"])
+def test_a_log_goes_with_its_own_readings_and_not_with_another_life(as_record, scenario):
+    world = LIFE | {"cohort": "people:4", "days": 14, "scenario": scenario}
+    lived = glucofmu.run(**world, controllers="basal-bolus")
+    people = [own.reset_index() for _, own in lived.traces.groupby("patient", observed=True)]
+
+    def holds(logger, wearer):
+        table = logger[["bolus_u", "basal_u"]].assign(
+            time=pd.date_range("2024-03-04", periods=len(logger), freq="5min"),
+            carbs=logger["announced_carbs_g"],
+            glucose=wearer["cgm_mg_dl"],
+        )
+        history = history_of(as_record(table))
+        return agreement_criterion(history, logbook_of(history)).holds
+
+    assert all(map(holds, people, people))
+    if scenario == "free-living":
+        assert not any(map(holds, people, people[1:] + people[:1]))
 
 
 @given(st.lists(st.integers(15, 50), min_size=1, max_size=30))
