@@ -8,6 +8,8 @@ from cosim.records.nightscout import MALFORMED, Documents
 
 Document = dict[str, Any]
 
+_TIMES = {"timestamp", "date"}
+
 
 def _temporary_rate(row: Document) -> Document:
     minutes = row["durationInMinutes"] if "durationInMinutes" in row else row["duration"] / 60_000
@@ -21,8 +23,9 @@ def _temporary_rate(row: Document) -> Document:
 
 
 def _extended_bolus(row: Document) -> Document:
-    minutes = row["duration"] / 60_000
-    rate_u_h = row["amount"] * 60 / minutes if minutes else 0
+    if not (minutes := row["duration"] / 60_000) > 0:
+        return {"insulin": row["amount"]}
+    rate_u_h = row["amount"] * 60 / minutes
     return {"eventType": "Combo Bolus", "duration": minutes, "relative": rate_u_h}
 
 
@@ -63,7 +66,8 @@ def as_nightscout(documents: Documents, file_name: str) -> Documents | None:
     convert = tables.get(file_name.lower().partition(".")[0])
     if "value" in first and first.keys() & {"trendArrow", "sourceSensor", "utcOffset", "direction"}:
         convert = _reading
-    if not convert or "eventType" in first or not first.keys() & {"timestamp", "date"}:
+    is_nightscouts = "eventType" in first or "created_at" in first
+    if not convert or is_nightscouts or (convert is dict and not first.keys() & _TIMES):
         # Its other tables repeat amounts, as the calculator's and the daily totals do.
         is_other = "timestamp" in first and first.keys() & {"totalInsulin", "totalAmount"}
         return Documents([]) if is_other else None

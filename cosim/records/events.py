@@ -9,7 +9,7 @@ import pandas as pd
 
 from cosim.arrays import Floats
 from cosim.records.record import Record, Timed, nothing
-from cosim.records.sampling import tidy_readings
+from cosim.records.sampling import repeated_spans_s, tidy_readings
 from cosim.records.times import Times, as_index, in_zone, steady_offsets
 
 # The columns of a log. A row leaves NaN in those that it does not use.
@@ -88,6 +88,7 @@ def record_of(log: Log, timezone: str | None) -> Record:
         notes.append(f"Extended boluses without a duration, counted at once: {n_timeless:,}.")
     if len(unsized := events["s"][events["unsized"] > 0].to_numpy()):
         notes.append(f"Meals and doses logged without grams or units: {len(unsized):,}.")
+    events = _for_one_pass(events, repeated_spans_s(readings))
     basal_u_h = _with_daily_totals(_basal_rates(events), events, times.local_s.max(), notes, unread)
     doses = pd.concat([boluses.assign(duration_s=0.0), extended])
     bolus_u = _spread(doses)
@@ -150,13 +151,25 @@ def _spread(rows: pd.DataFrame) -> Timed:
     return pd.Series((rows["amount"].to_numpy() / pieces)[row], times).groupby(level=0).sum()
 
 
+def _for_one_pass(events: pd.DataFrame, spans_s: Floats) -> pd.DataFrame:
+    """A rate runs in both passes of a repeated hour, so each pass gets its share of an amount."""
+    events, passes = events.copy(), pd.Series(1, events.index)
+    for start_s, end_s in spans_s:
+        passes += events["s"].between(start_s, end_s, "left")
+        on_day = events["s"] // _DAY_S == start_s // _DAY_S
+        events.loc[on_day, ["daily_u", "daily_basal_u"]] /= 1 + (end_s - start_s) / _DAY_S
+    # A pulse that is listed more often than the clock passed it was uploaded again.
+    is_repeat = events.groupby(["s", "pulse_u"]).cumcount() >= passes
+    return events.assign(pulse_u=events["pulse_u"].mask(is_repeat) / passes)
+
+
 def _basal_rates(events: pd.DataFrame) -> Timed:
     """Return the rate that was delivered, from each change on."""
     timed = events.assign(end=events["s"] + events["duration_s"].round())
     rates, switches = (timed.dropna(subset=name) for name in ("basal_u_h", "suspended"))
     temporary = timed.dropna(subset=["temporary_u_h", "temporary_percent"], how="all")
     temporary = temporary.assign(end=temporary["end"].fillna(temporary["s"]))
-    pulses = timed.dropna(subset="pulse_u").drop_duplicates(["s", "pulse_u"])
+    pulses = timed.dropna(subset="pulse_u")
     if rates.empty and temporary.empty and pulses.empty:
         return nothing()
     following = rates["s"].shift(-1, fill_value=np.inf)

@@ -47,6 +47,7 @@ _AMOUNT_UNITS = {
     "long_acting_u": r" ?[uU](/min)?$",
     "basal_u_h": r" ?[uU](/hr?|/min)?$",
 }
+LARGEST_NUMBER = 1e12  # As a duration in ms, it is longer than any record.
 _PLAUSIBLE_MG_DL = (10, 1000)
 _MMOL_L_BELOW = 35  # No record has a median between 35 mmol/L and 35 mg/dL.
 _G_L_BELOW = 3  # Nor one this low in mmol/L, while in g/L it is usual.
@@ -186,6 +187,8 @@ def _numbers(grid: Grid, layout: Layout) -> tuple[pd.DataFrame, str | None, list
         )
         if (negative := values[key] < 0).any() and not may_be_negative:
             raise grid.error(cells.index[negative][0], name, "it is negative. Correct it.")
+        if (vast := np.abs(values[key]) > LARGEST_NUMBER).any():
+            raise grid.error(cells.index[vast][0], name, "it is far too large. Correct it.")
         if key in UNITS_S:
             target, unit_s = UNITS_S[key]
             values[target] = np.fmax(values.get(target, np.nan), values[key] * unit_s)

@@ -20,7 +20,7 @@ from cosim.errors import InputError
 from cosim.files.columns import LONG_ACTING_BRANDS, column_key
 from cosim.files.settings import minute_of_day
 from cosim.records.events import UNKNOWN, Log
-from cosim.records.layout import drop_implausible, to_mg_dl
+from cosim.records.layout import LARGEST_NUMBER, drop_implausible, to_mg_dl
 from cosim.records.times import LATEST_S, epoch_s, find_zone, in_zone, steady_offsets
 
 LOWEST_SGV_MG_DL = 39  # Uploaders use smaller values as status codes.
@@ -86,8 +86,9 @@ class Documents:
                     values[i] = float(value.replace(",", ".") if isinstance(value, str) else value)
                 except (TypeError, ValueError, OverflowError):
                     values[i] = math.inf
-                if math.isinf(values[i]):
-                    raise self.error(place, key, f"{value!r:.40} is not a number. Correct it.")
+                if abs(values[i]) > LARGEST_NUMBER or isinstance(value, bool):
+                    problem = f"{value!r:.40} is not a number, or far too large. Correct it."
+                    raise self.error(place, key, problem)
         return values
 
     def amounts(self, *keys: str) -> Floats:
@@ -104,7 +105,7 @@ class Documents:
         for i, (_, item) in enumerate(self.items):
             value = _first(item, keys)[1]
             try:
-                values[i] = float(value)
+                values[i] = np.nan if isinstance(value, bool) else float(value)
             except (TypeError, ValueError, OverflowError):
                 stamp = _stamp(value)
                 values[i] = (
@@ -283,7 +284,7 @@ def _switched_schedule(switch: Documents, store: dict[str, Any]) -> Schedule:
 def _schedule(profile: Any) -> Schedule:
     steps = ((60.0 * minute_of_day(s["time"]), float(s["value"])) for s in profile["basal"])
     from_s, rate_u_h = np.array(sorted(steps)).T
-    if not (np.isfinite(rate_u_h) & (rate_u_h >= 0)).all():
+    if not ((rate_u_h >= 0) & (rate_u_h <= LARGEST_NUMBER)).all():
         raise ValueError(rate_u_h)
     return Schedule(from_s, rate_u_h)
 

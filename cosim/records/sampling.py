@@ -58,7 +58,7 @@ def sample(record: Record) -> Sampled:
         if len(amounts := getattr(record, name)):
             signals[name] = _per_sample(amounts, edges_s)
     if len(record.basal_u_h):
-        signals["basal_u"] = _delivered_u(record, edges_s)
+        signals["basal_u"] = _delivered_u(record, clock_s, interval_min)
     traces = Traces(
         interval_min=interval_min,
         start_minute_of_day=int(seconds[0] % 86400 // 60),
@@ -103,17 +103,26 @@ def _per_sample(amounts: Timed, edges_s: Floats) -> Floats:
     return np.bincount(place, amounts, len(edges_s) + 1)[1:-1].astype(float)
 
 
-def _delivered_u(record: Record, edges_s: Floats) -> Floats:
-    """Integrate the basal rate between edges. Where it is unknown for over half, give NaN."""
+def _delivered_u(record: Record, clock_s: Floats, interval_min: float) -> Floats:
+    """Integrate the basal rate over each sample. Where it is unknown for over half, give NaN."""
+    ends_s = np.append(clock_s[1:], -np.inf)
+    ends_s = np.where(ends_s >= clock_s, ends_s, clock_s + interval_min * 60)
     from_s, rates = seconds_of(record.basal_u_h.index), record.basal_u_h.to_numpy()
-    knots_s = np.append(from_s, max(from_s[-1], edges_s[-1]) + 1)
+    knots_s = np.append(from_s, max(from_s[-1], ends_s.max()) + 1)
 
     def integral(values: Floats) -> Floats:
         total = np.append(0, np.cumsum(values * np.diff(knots_s)))
-        return np.diff(np.interp(edges_s, knots_s, total))
+        return np.interp(ends_s, knots_s, total) - np.interp(clock_s, knots_s, total)
 
-    known = integral(np.isfinite(rates).astype(float)) >= np.diff(edges_s) / 2
+    known = integral(np.isfinite(rates).astype(float)) >= (ends_s - clock_s) / 2
     return np.where(known, integral(np.nan_to_num(rates)) / 3600, np.nan)
+
+
+def repeated_spans_s(readings: Timed) -> Floats:
+    """Return a row with the start and the end of each stretch that the clock passed twice."""
+    seconds = seconds_of(readings.index)
+    last = np.flatnonzero(np.diff(seconds) < 0)
+    return np.column_stack([seconds[last + 1], seconds[last] + 60 * _periods_min(seconds)[last]])
 
 
 def _periods_min(seconds: Floats) -> Integers:

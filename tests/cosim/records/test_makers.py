@@ -431,3 +431,24 @@ def test_an_archive_past_the_limit_or_cut_short_is_refused(tmp_path):
     path.write_bytes(path.read_bytes()[:-30])
     with pytest.raises(InputError, match="Cannot unpack"):
         read_record(path)
+
+
+@pytest.mark.parametrize(
+    ("bolus", "message"),
+    [
+        ({"amount": 3.5}, "time is missing"),
+        ({"timestamp": True, "amount": 3.5}, "time is missing"),
+        ({"timestamp": 1709535600000, "amount": True}, "not a number"),
+        ({"timestamp": 1709535600000, "amount": 1e308}, "far too large"),
+    ],
+)
+def test_a_damaged_bolus_of_androidaps_is_neither_dropped_nor_guessed(tmp_path, bolus, message):
+    files = EXPORTS["AndroidAPS"] | {"Boluses.json": json.dumps([bolus])}
+    with pytest.raises(InputError, match=message):
+        read_record(zipped(tmp_path / "a.zip", files))
+
+
+def test_an_extended_bolus_of_no_duration_counts_at_once(tmp_path):
+    table = json.dumps([{"timestamp": 1709535600000, "amount": 1, "duration": 0}])
+    files = EXPORTS["AndroidAPS"] | {"ExtendedBoluses.json": table}
+    assert read_record(zipped(tmp_path / "a.zip", files)).bolus_u.sum() == 4.5

@@ -96,3 +96,17 @@ def test_meals_and_insulin_land_in_the_sample_that_they_follow(read):
     signals = sample(record).traces.signals
     assert signals["carbs_g"][:, 0].tolist() == [0, 30, 0]
     assert signals["basal_u"][:, 0].tolist() == pytest.approx([0.1, 0.05, 0])
+
+
+@pytest.mark.parametrize("second_u_h", [1.2, 2.4])
+@pytest.mark.parametrize("as_pulses", [False, True])
+def test_the_basal_insulin_of_both_passes_of_a_repeated_hour_counts(read, as_pulses, second_u_h):
+    minutes = np.r_[0:180:5, 122.5:180:5, 182.5:360:5]
+    rates_u_h = np.repeat([1.2, second_u_h, 1.2], [36, 12, 36])
+    header, values = "time,glucose,basal_u_h", rates_u_h
+    if as_pulses:  # HUPA-UCM lists units, as closed loops do.
+        header = "time,glucose,basal_rate,bolus_volume_delivered,carb_input"
+        values = [f"{rate / 12:.2f},0,0" for rate in rates_u_h]
+    cells = [f"{100 + i},{value}" for i, value in enumerate(values)]
+    basal_u = sample(read(header, *rows(minutes, cells))).traces.signals["basal_u"]
+    assert basal_u.sum() == pytest.approx(6 * 1.2 + second_u_h, abs=0.11)  # Within one pulse.
