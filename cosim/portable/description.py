@@ -49,7 +49,8 @@ def model_description(layout: Layout, fmi: int, identifier: str, token: str, abo
     first_derivative = len(layout.of("state", "time"))
     for reference, entry in enumerate(layout.entries):
         state = reference - first_derivative if entry.group == "derivative" else None
-        _add_variable(variables, fmi, reference, entry, state)
+        jumps = entry.group == "state" and entry.tree.name in layout.system.updates
+        _add_variable(variables, fmi, reference, entry, state, jumps=jumps)
     _add_structure(_element(root, "ModelStructure"), layout, fmi)
     return _to_bytes(root)
 
@@ -91,7 +92,7 @@ def _add_units(root: Element, units: Iterable[str]) -> None:
 
 
 def _add_variable(
-    parent: Element, fmi: int, reference: int, entry: Entry, state: int | None
+    parent: Element, fmi: int, reference: int, entry: Entry, state: int | None, *, jumps: bool
 ) -> None:
     about, is_real = entry.about, entry.about.type == "Real"
     is_fixed = entry.group in ("parameter", "calculated")
@@ -109,7 +110,7 @@ def _add_variable(
     if is_real:
         # FMI 2 counts variables from 1, where FMI 3 names their references.
         typed["derivative"] = None if state is None else state + (fmi == 2)
-        typed |= {"unit": about.unit or None, "nominal": about.nominal}
+        typed |= {"unit": about.unit or None, "nominal": about.nominal, "reinit": jumps or None}
     if fmi == 2:
         _element(_element(parent, "ScalarVariable", **common), about.type, **typed)
     else:

@@ -1,11 +1,13 @@
 """What a portable FMU does at each call, against closed forms and the FMI standard."""
 
 import math
+import zipfile
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
 import fmpy
+import lxml.etree
 import numpy as np
 import pytest
 from fmpy.fmi1 import FMICallException
@@ -90,6 +92,9 @@ def test_the_description_is_valid_and_declares_units_and_dependencies(path):
     base = next(unit.baseUnit for unit in description.unitDefinitions if unit.name == "mg/dL")
     assert (base.kg, base.m, base.factor) == (1, -3, 0.01)
     assert description.modelVariables[0].start is None
+    # An importer may assume that no other state jumps at an event.
+    tree = lxml.etree.fromstring(zipfile.ZipFile(path).read("modelDescription.xml"))
+    assert tree.xpath("//*[@reinit='true']/ancestor-or-self::*/@name") == ["x"]
     assert 'A "quoted" <input> ??/ */ 100% µ' in [v.description for v in description.modelVariables]
 
 
