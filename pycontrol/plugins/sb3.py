@@ -84,7 +84,7 @@ class Actor:
     trained_with: dict[str, Any]  # What the environment noted on a space that no wrapper replaced.
     has_own_observations: bool  # The observation space has that note.
     has_own_actions: bool
-    had_vec_normalize: bool  # Known only of PPO and its like.
+    had_vec_normalize: bool  # Of SAC and its like, known only with several environments.
 
     def act(self, observations: Floats) -> Floats:
         values, (low, high) = observations, self.action_bounds
@@ -173,6 +173,10 @@ def _actor(data: Mapping[str, Any], tensors: dict[str, Floats]) -> Actor:
     # With state-dependent noise, SAC limits the mean before it squashes.
     has_limit = family is _SAC and settings.get("use_sde")
     notes = [data[space].get("glucofmu") for space in ("observation_space", "action_space")]
+    last, raw = (
+        _values(data.get(key), observation_bounds.shape[1])
+        for key in ("_last_obs", "_last_original_obs")
+    )
     actor = Actor(
         layers=layers,
         activation=activation,
@@ -181,21 +185,41 @@ def _actor(data: Mapping[str, Any], tensors: dict[str, Floats]) -> Actor:
         observation_bounds=observation_bounds,
         action_bounds=action_bounds,
         is_discrete=is_discrete,
-        last_observations=_values(data.get("_last_obs"), observation_bounds.shape[1]),
+        last_observations=last,
         trained_with=dict(notes[0] or notes[1] or {}),
         has_own_observations=bool(notes[0]),
         has_own_actions=bool(notes[1]),
-        had_vec_normalize=family is _ACTOR_CRITIC and bool(data.get("_last_original_obs")),
+        had_vec_normalize=raw is not None and (family is _ACTOR_CRITIC or _is_rescaled(raw, last)),
     )
     actor.act(np.zeros_like(observation_bounds))  # Layers that do not fit fail here.
     return actor
 
 
+def _is_rescaled(raw: Floats, last: Floats | None) -> bool:
+    """Off-policy, `raw` is `last` before VecNormalize, or without that the step before."""
+    if last is None or np.array_equal(raw, last):
+        return False
+    is_shown = False
+    for before, after in zip(raw.T, last.T, strict=True):
+        is_free = np.abs(after) < np.abs(after).max()  # The largest may have been clipped.
+        if len(np.unique(before[is_free])) > 2:
+            slope, offset = np.polyfit(before[is_free], after[is_free], 1)
+            if not np.allclose(slope * before[is_free] + offset, after[is_free], atol=1e-4):
+                return False
+            is_shown |= abs(slope - 1) > 0.2  # A slow signal may merely have decayed.
+    return is_shown
+
+
+def _opcode_arguments(entry: Mapping[str, Any]) -> list[Any]:
+    """Listing a pickle's opcodes runs none of them."""
+    return [arg for _, arg, _ in pickletools.genops(base64.b64decode(entry[":serialized:"]))]
+
+
 def _values(array: Mapping[str, Any] | None, columns: int) -> Floats | None:
-    """Listing a pickle's opcodes runs none of them. An array's values are its longest bytes."""
+    """An array's values are its longest bytes."""
     if not array:
         return None
-    parts = [arg for _, arg, _ in pickletools.genops(base64.b64decode(array[":serialized:"]))]
+    parts = _opcode_arguments(array)
     values = max(
         (part for part in parts if isinstance(part, bytes | bytearray)), key=len, default=b""
     )
@@ -206,7 +230,18 @@ def _values(array: Mapping[str, Any] | None, columns: int) -> Floats | None:
 def _bounds(space: Mapping[str, Any]) -> Floats:
     if "spaces.box.Box" not in space[":type:"] or len(space["_shape"]) != 1:
         raise _unsupported("its observations or actions are not a flat Box")
-    return np.array([space[end].strip("[]").split() for end in ("low", "high")], dtype=float)
+    # The text beside the pickle is numpy's print, which rounds, and leaves out most of a long row.
+    parts, kind = _opcode_arguments(space), np.dtype(space["dtype"])
+    size = kind.itemsize * space["_shape"][0]
+    ends = (
+        next(
+            p
+            for p in parts[parts.index(end) :]
+            if isinstance(p, bytes | bytearray) and len(p) == size
+        )
+        for end in ("low", "high")
+    )
+    return np.array([np.frombuffer(end, kind) for end in ends], dtype=float)
 
 
 def _unsupported(reason: str) -> InputError:

@@ -108,6 +108,21 @@ def test_vec_normalize_on_a_functions_values_is_not_left_out_in_silence(tmp_path
     assert load_controller(tmp_path / "a.zip", given).clip == 10
 
 
+def test_vec_normalize_under_sac_shows_in_several_environments(tmp_path):
+    from stable_baselines3 import SAC
+    from stable_baselines3.common.vec_env import VecNormalize
+
+    def view(seen):
+        return seen.cgm_mg_dl, seen.insulin_on_board_u
+
+    for name, wrap in (("plain.zip", lambda env: env), ("wrapped.zip", VecNormalize)):
+        env = wrap(glucofmu.sb3_env(6, {"observations": view, "normalize": True}))
+        SAC("MlpPolicy", env, buffer_size=100, seed=0).learn(60).save(tmp_path / name)
+    assert load_controller(tmp_path / "plain.zip", {"observe": view}).mean is None
+    with pytest.raises(glucofmu.InputError, match="VecNormalize"):
+        load_controller(tmp_path / "wrapped.zip", {"observe": view})
+
+
 def test_an_export_carries_the_observation_function(tmp_path):
     from stable_baselines3 import PPO
 

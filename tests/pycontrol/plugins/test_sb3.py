@@ -191,11 +191,15 @@ def test_no_pickle_in_the_archive_is_run(tmp_path):
     model, path = saved(tmp_path, A2C, make_env())
     model.learn(5).save(path)
     marker, weights = Marker(tmp_path / "ran"), io.BytesIO()
-    pickled = {":serialized:": base64.b64encode(pickle.dumps(marker)).decode()}
+
+    def marked(entry):
+        if not (isinstance(entry, dict) and ":serialized:" in entry):
+            return entry
+        both = pickle.dumps(marker, 0).removesuffix(b".") + base64.b64decode(entry[":serialized:"])
+        return entry | {":serialized:": base64.b64encode(both).decode()}
 
     def with_markers(content):
-        fields = json.loads(content).items()
-        return json.dumps({k: v | pickled if isinstance(v, dict) else v for k, v in fields})
+        return json.dumps({key: marked(entry) for key, entry in json.loads(content).items()})
 
     rewrite(path, "data", with_markers)
     assert load_controller(path).actions == ("basal_u_h",)
@@ -213,3 +217,14 @@ def test_what_cannot_be_rebuilt_is_refused(tmp_path):
     path.write_bytes(path.read_bytes()[:500])
     with pytest.raises(InputError, match=r"model\.zip is not a model"):
         load_controller(path)
+
+
+def test_a_model_of_over_a_thousand_observations_is_read(tmp_path):
+    env = make_env(
+        observations=[
+            f"{name}[288]" for name in ("cgm_mg_dl", "basal_u_h", "insulin_u", "announced_carbs_g")
+        ]
+    )
+    with np.printoptions(precision=0):
+        model, path = saved(tmp_path, PPO, env)
+    assert_same_doses(env, model.predict, path)
