@@ -18,6 +18,9 @@ from cosim.master.open_loop import read_schedule
 from cosim.models.catalog import load_model
 from cosim.records.load import read_record
 from cosim.records.sampling import sample
+from cosim.sbml.document import Document
+from cosim.sbml.modelica import modelica_source
+from cosim.sbml.port_map import read_sbml_map
 from cosim.scenarios.catalog import load_scenario
 from cosim.scenarios.events import event_table
 from cosim.systems.ssd import read_system
@@ -28,6 +31,7 @@ from pycontrol.trials.study import load_study
 from tests.cosim.fmu import strict
 from tests.cosim.records.test_exports import CLARITY, libre
 from tests.cosim.records.test_makers import EXPORTS
+from tests.cosim.sbml import test_sbml as sbml
 from tests.cosim.systems import wiring
 
 KEPT = Path(__file__).parent / "data" / "formats"
@@ -42,6 +46,7 @@ NIGHTSCOUT = (
     '{"type": "sgv", "sgv": "99", "date": 1709535900000},{"eventType": "Temp Basal", "rate": 1.5,'
     '"duration": 30, "carbs": 20, "insulin": 2, "created_at": "2024-03-04T07:01:00+01:00"}]'
 )
+SBML = sbml.sbml(rest=sbml.listed("Reactions", sbml.reaction("r", "G", "I", "log(2, G) / BW")))
 
 
 def system_text(folder):
@@ -56,6 +61,13 @@ def cgm(path):
     return sample(read_record(path))
 
 
+def translated(path):
+    """The model and its map are damaged in turn, so each has the sound other beside it."""
+    model, port_map = sbml.written(path.parent / "sound", SBML)
+    model, port_map = (path, port_map) if path.suffix == ".xml" else (model, path)
+    return modelica_source(document := Document(model), read_sbml_map(port_map, document))
+
+
 def uva():
     return load_model("uva-padova")
 
@@ -66,6 +78,11 @@ FORMATS = {
     "study-v1.toml": (None, lambda path: load_study(path).setups()),
     "recipe-v1.toml": (None, load_recipe),
     "recipe-v2.toml": (None, load_recipe),
+    "study-v2-arms.toml": (None, lambda path: load_study(path).setups()),
+    "scenario-v2.toml": (None, lambda path: event_table(load_scenario(path))),
+    "cohort-v2.csv": (None, lambda path: load_patients(uva(), path)),
+    "model.xml": (SBML, translated),
+    "map.toml": (sbml.MAP, translated),
     "marks-v1.toml": (None, load_marks),
     "scripts-v1.toml": (None, lambda path: read_settings(path, SavedScripts)),
     "cohort-v1.csv": (None, lambda path: load_patients(uva(), path)),
@@ -95,6 +112,7 @@ FORMATS = {
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("fuzz")
     strict.write_fmu(folder).rename(folder / "x.fmu")
+    (folder / "sound").mkdir()
     return folder
 
 

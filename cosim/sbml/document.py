@@ -120,6 +120,9 @@ def _untranslated(document: Any) -> Iterator[str]:
     ):
         for number, each in enumerate(elements, 1):
             yield f"{kind} {repr(each.getId()) if each.getId() else number}"
+    for species in model.species:
+        if not species.getCompartment():  # libsbml lets an empty name pass.
+            yield f"species '{species.getId()}', which has no compartment"
     for reaction in model.reactions:
         if not (reaction.isSetKineticLaw() and reaction.getKineticLaw().isSetMath()):
             yield f"reaction '{reaction.getId()}', which has no kinetic law"
