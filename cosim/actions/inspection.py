@@ -52,6 +52,7 @@ class Inspection:
         rows = [
             (name, f"{about.default:g}", about.unit, _range(about), about.description)
             for name, about in self.parameters.items()
+            if about.is_listed
         ]
         sections = [
             _table(list(self.facts.items())),
@@ -190,7 +191,9 @@ def _inspect_fmu(path: Path, ports: Path | None) -> Inspection:
         is_ready = True
         for port, spec in (INPUTS | OUTPUTS).items():
             if found := model.ports.get(port):
-                facts[f"  {port}"] = f"{found.variable} is {found.scale:g} at 1 {spec.unit}"
+                factor = f"{found.scale:g} x " * (found.scale != 1)
+                unit = f" in {spec.unit}" * (spec.unit != "1")
+                facts[f"  {port}"] = f"{found.variable} = {factor}{port}{unit}"
     return Inspection(
         facts=facts,
         signals=[

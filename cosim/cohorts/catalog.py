@@ -97,7 +97,7 @@ def load_cohort(
     commas between, a CSV file, `sample:N`, or `sample:N:OTHER` for a draw around another cohort.
     `seed` matters only to a sample. `parameters` are set for every patient before titration.
     """
-    return with_profiles(model, load_roster(model, spec, seed, parameters))
+    return with_profiles(model, load_roster(model, spec, seed, parameters)).described_by(parameters)
 
 
 def load_patients(
@@ -190,8 +190,9 @@ def summarise_cohort(model: Model, cohort: Cohort) -> "pd.DataFrame":
 
     columns = {name: (_PROFILE_UNITS[name], v, "") for name, v in asdict(cohort.profile).items()}
     for name, about in model.parameters.items():
-        values = cohort.parameters.get(name, about.default)
-        columns[name] = (about.unit, values, about.description)
+        if about.is_listed or name in cohort.parameters:
+            values = cohort.parameters.get(name, about.default)
+            columns[name] = (about.unit, values, about.description)
     columns |= {name: ("", values, "") for name, values in cohort.traits.items()}
     return pd.DataFrame(
         [

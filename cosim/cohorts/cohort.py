@@ -128,11 +128,14 @@ class Cohort:
         """Return the cohort with covariates that are still true once these values are set."""
         if not parameters:
             return self
-        kept = {name: each for name, each in self.covariates.items() if name != BASELINE_GMI}
+        traits, kept = (
+            {name: each for name, each in columns.items() if name != BASELINE_GMI}
+            for columns in (self.traits, self.covariates)
+        )
         for covariate, parameter in (("age", "age"), ("weight_kg", "weight")):
             if covariate in kept and parameter in parameters:
                 kept[covariate] = np.full(len(self), parameters[parameter])
-        return replace(self, covariates=kept)
+        return replace(self, traits=traits, covariates=kept)
 
 
 @dataclass(frozen=True)

@@ -141,7 +141,7 @@ def draw_people(
         "correction_mg_dl_u": right_mg_dl_u / draws["correction_dose"],
         "daily_dose_u": daily_dose_u,
     }
-    if model.family == FITTED_MODEL and not parameters:
+    if model.family == FITTED_MODEL:
         traits[BASELINE_GMI] = expected_gmi(draws, group)
     return replace(bodies, therapy=_rounded(therapy), traits=_rounded(traits))
 

@@ -168,7 +168,8 @@ def _prepare(folder: OutputFolder, job: str) -> None:
     elif _job_in(folder.scratch) != job.encode():
         raise InputError(
             f"{folder.path} holds part of another study, described in {folder.scratch / _JOB}. "
-            "Finish it with the command that began it, delete the folder, or choose another --out."
+            "Finish it with the command and the version of glucofmu that began it, delete the "
+            "folder, or choose another --out."
         )
     _take_back(folder)
     for half_written in folder.scratch.glob(".*.partial*"):

@@ -78,9 +78,7 @@ def simulate(
     Each row holds until that patient's next, and the last ends the run. Each variable in `record`
     adds a column, whose unit is in the table's `attrs["units"]`.
     """
-    patients = load_patients(load_model(str(model), ports), cohort, seed, parameters)
-    patients = _on_insulins(patients, insulins)
-    units = recorded_units(patients.model, as_list(record))
+    patients, units = _set_up(model, ports, cohort, seed, parameters, record, insulins)
     table = pd.concat(_pieces(inputs, patients, engine, [*units]), ignore_index=True)
     if units:
         table.attrs["units"] = units
@@ -104,14 +102,22 @@ def simulate_to_csv(
     Return the number of rows, and the unit of each recorded variable.
     """
     refuse_existing(Path(out))
-    patients = load_patients(load_model(str(model), ports), cohort, seed)
-    patients = _on_insulins(patients, insulins)
-    units = recorded_units(patients.model, record)
+    patients, units = _set_up(model, ports, cohort, seed, {}, record, insulins)
     return write_pieces(_pieces(inputs, patients, engine, [*units]), out), units
 
 
-def _on_insulins(patients: Patients, names: Mapping[str, str | None]) -> Patients:
-    setup = validate(Setup, {k: v for k, v in names.items() if v is not None}, "The options")
+def _set_up(
+    model: str | Path,
+    ports: Path | None,
+    cohort: str | Path | Sequence[str] | None,
+    seed: int,
+    parameters: Mapping[str, float],
+    record: str | Sequence[str],
+    insulins: Mapping[str, str | None],
+) -> tuple[Patients, dict[str, str]]:
+    """Return the patients on their insulins, and the unit of each recorded variable."""
+    patients = load_patients(load_model(str(model), ports), cohort, seed, parameters)
+    setup = validate(Setup, {k: v for k, v in insulins.items() if v is not None}, "The options")
     patients = on_insulins(patients, setup.insulin, setup.long_acting_insulin)
     if setup.long_acting_days > 1 and START_DOSE not in patients.parameters:
         raise InputError(
@@ -119,7 +125,7 @@ def _on_insulins(patients: Patients, names: Mapping[str, str | None]) -> Patient
             f"starts. Set {START_DOSE}, as a parameter or a column of the cohort file, to the "
             "units a day that were taken until now, or to 0 for a first dose."
         )
-    return patients
+    return patients, recorded_units(patients.model, as_list(record))
 
 
 def _pieces(

@@ -29,6 +29,11 @@ class Parameter:
     minimum: float = float("-inf")
     maximum: float = float("inf")
 
+    @property
+    def is_listed(self) -> bool:
+        """The settings of a reproduction are no physiology, and users are not shown them."""
+        return not self.description.startswith("To reproduce G2P2C only")
+
 
 class Binary(Protocol):
     """Leads to a model's FMU, which may not be built yet."""

@@ -182,6 +182,11 @@ class Patch(NamedTuple):
     old: str
     new: str
 
+    @property
+    def is_optional(self) -> bool:
+        """Only an FMU with nonlinear equations has their solver."""
+        return self.file == _NONLINEAR
+
 
 _MARK = "/* Changed by glucofmu. */"
 _INTERFACE = "fmi-export/fmu2_model_interface.c"
@@ -317,7 +322,7 @@ _TAKE = (
     "success = NLS_SOLVED;\n        /* take the solution */\n"
     "        vecCopy(homotopyData->n, homotopyData->x"
 )
-_NONLINEAR = "simulation/solver/nonlinearSolverHomotopy.c"  # Only in FMUs that need it.
+_NONLINEAR = "simulation/solver/nonlinearSolverHomotopy.c"
 _EXACT_GUESS = (Patch(_NONLINEAR, f"{_TAKE},", f"{_TAKE}0, {_MARK}"),)
 
 # Without one of these, a model gives wrong states or crashes. The others save time or memory.
@@ -345,9 +350,8 @@ def patches_for(class_name: str) -> dict[str, tuple[Patch, ...]]:
 def patch_runtime(compiler: Compiler, sources: Path, class_name: str) -> None:
     """Apply each group whole, or refuse. Only a user's own omc may do without inessential ones."""
     for subject, group in patches_for(class_name).items():
-        if group == _EXACT_GUESS and not (sources / _NONLINEAR).exists():
-            continue
         pairs = [(sources / patch.file, patch) for patch in group]
+        pairs = [(file, patch) for file, patch in pairs if file.exists() or not patch.is_optional]
         missing = [p for f, p in pairs if not (f.exists() and p.old.encode() in f.read_bytes())]
         if not missing:
             for file, patch in pairs:

@@ -53,4 +53,9 @@ def test_the_command_saves_a_draft_and_never_overwrites_it(tmp_path, capsys):
     assert run(fmu, "--out", out) == 2
     assert out.read_text() == edited
     assert run(fmu, "--ports", out) == 0
-    assert "u_sc is 1000 at 1 U/min" in capsys.readouterr().out
+    assert "u_sc = 1000 x insulin in U/min" in capsys.readouterr().out
+
+
+def test_the_settings_of_a_reproduction_are_not_shown_as_physiology():
+    text = str(inspect_model("uva-padova"))
+    assert ("Vmx" in text, "mealMemoryScale" in text, "startOffset" in text) == (True, False, False)
