@@ -71,7 +71,7 @@ def replay(
         str | None, Option(help="Try this one in place of the one that the file names.")
     ] = None,
 ) -> None:
-    """Feed scripted readings to a controller again, and print its doses as CSV."""
+    """Feed scripted readings to a controller. Prints its doses as CSV."""
     from cosim.files.tables import table_text
 
     typer.echo(table_text(glucofmu.replay(file, controller)), nl=False)
@@ -142,7 +142,7 @@ def benchmark(
     out: Annotated[Path | None, Option(help="A folder for the two trials.")] = None,
     workers: Annotated[int | None, Option(help="Processes to use.  [default: all cores]")] = None,
 ) -> None:
-    """Score controllers on fixed adults and children, over 14 days of everyday life."""
+    """Score controllers on fixed people. They live 14 days of everyday life."""
     from pycontrol.trials.benchmark import run_benchmark
 
     with progress_bar("patient-days") as progress:
@@ -183,7 +183,7 @@ def export(
         bool, Option("--portable", help="Make the Modelica parts of an .ssp portable FMUs.")
     ] = False,
 ) -> None:
-    """Export a controller or a study for other tools, and say what they will need."""
+    """Export a controller or a study for other tools. Says what they will need."""
     done = glucofmu.export(
         source,
         out,

@@ -132,7 +132,7 @@ def fit(
         str | None, Option(help="The person's zone, for a file with times in UTC.")
     ] = None,
 ) -> None:
-    """Fit a twin to one person's CGM, meals and insulin, to replay their days."""
+    """Fit a twin to one person's CGM, meals and insulin. It can replay their days."""
     # The matrices are small, so more threads would only wait for each other.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
@@ -185,7 +185,7 @@ def system(
         str | None, Option(help="The patient, if the file holds a cohort. By default its first.")
     ] = None,
 ) -> None:
-    """Run an FMU or a wired set of them, and write the value of every connector."""
+    """Run an FMU or a wired set of them. Writes the value of every connector."""
     from cosim.actions.system_run import SIGNALS, run_system
     from cosim.files.output import REPORT
 
@@ -226,7 +226,7 @@ def system(
 def install(
     force: Annotated[bool, Option("--force", help="Replace a damaged one.")] = False,
 ) -> None:
-    """Install OpenModelica and a C compiler in the cache, unless they are there."""
+    """Install OpenModelica and a C compiler in the cache, if missing."""
     from cosim.toolchain.compiler import chosen_compiler
     from cosim.toolchain.install import install_toolchain
 

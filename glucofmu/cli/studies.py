@@ -73,7 +73,7 @@ def run(
         str | None, Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers.")
     ] = None,
 ) -> None:
-    """Try controllers on a cohort, and write a report, outcomes and traces."""
+    """Try controllers on a cohort. Writes a report, outcomes and traces."""
     from cosim.files.output import REPORT, UNFINISHED
     from pycontrol.trials.folder import primary_conclusions
     from pycontrol.trials.run import run_study
@@ -140,7 +140,7 @@ def simulate(
     long_acting_insulin: _LongActingInsulin = None,
     record: _Record = None,
 ) -> None:
-    """Feed given insulin and carbohydrate to patients, and write their true glucose."""
+    """Give patients set doses and meals. Writes their true glucose."""
     from cosim.master.open_loop import simulate_to_csv
 
     rows, units = simulate_to_csv(
@@ -184,7 +184,7 @@ def report(
         str | None, Option(help="Show UTC times in this zone, such as Europe/Berlin.")
     ] = None,
 ) -> None:
-    """Report on a CGM export, on a finished run, or on one patient's day in it."""
+    """Report on a CGM export, a run, or one patient's day in it."""
     from pycontrol.actions import write_report
 
     done = write_report(
@@ -213,7 +213,7 @@ def reproduce(
         bool, Option("--retrain", help="Train the policies from nothing first.")
     ] = False,
 ) -> None:
-    """Run a published study again, and report our figures beside the paper's."""
+    """Run a published study again. The report has our figures beside the paper's."""
     from rich.console import Console
 
     from cosim.files.output import REPORT
@@ -239,7 +239,7 @@ def validate(
         bool, Option("--challenges-only", help="Leave out everyday life and the trials.")
     ] = False,
 ) -> None:
-    """Check the simulation against clinical challenges, real records and published trials."""
+    """Compare the simulation with real challenges, days and trials."""
     from rich.console import Console
 
     from cosim.files.output import REPORT
@@ -263,7 +263,7 @@ def list_names(
     kind: Annotated[str | None, Argument(help="Only these, such as controllers.")] = None,
     model: Annotated[str, Option(help="Whose cohorts to show.")] = "uva-padova",
 ) -> None:
-    """List models, cohorts, scenarios, devices, insulins, engines and controllers."""
+    """List the names of models, cohorts, controllers and the rest."""
     from cosim.errors import InputError, suggest
     from pycontrol.catalog import catalog
 

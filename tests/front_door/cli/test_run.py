@@ -89,3 +89,8 @@ def test_help_loads_nothing_heavy():
     script = "import sys; from glucofmu.cli import build_app; build_app(); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"numpy", "pandas", "numba", "pydantic", "rich"} & set(loaded)
+
+
+def test_help_cuts_no_command_s_summary_short(glucofmu):
+    _, commands = glucofmu("--help")[1].split("Commands:")
+    assert "..." not in commands
