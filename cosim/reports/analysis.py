@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,7 +24,17 @@ from cosim.reports import page
 from cosim.reports.metrics import Metric, Unit, metrics
 from cosim.reports.page import Cell
 from cosim.reports.sections import Arm
-from cosim.reports.svg import ALERT, INK, MUTED, Axis, Chart, round_axis, shortened
+from cosim.reports.svg import (
+    ALERT,
+    INK,
+    MUTED,
+    PHONE_WIDTH,
+    RULE,
+    Axis,
+    Chart,
+    round_axis,
+    shortened,
+)
 
 _VERDICTS: dict[str, Any] = {"superior": "good", "non-inferior": "good", "worse": "bad"}
 _PERCENTILES = {
@@ -107,7 +118,8 @@ def primary_outcome(findings: Findings, arms: Sequence[Arm]) -> Markup:
         metric, ["Comparison"], [([Cell(findings.label(r), aside(r))], metric, r) for r in rows]
     )
     lines = [_Line(aside(row) or findings.label(row), row, _color(row, arms)) for row in rows]
-    return page.section(f"Primary outcome: {metric.label}", note, table, _forest(lines, plan, unit))
+    forest = page.to_fit(partial(_forest, lines, plan, unit))
+    return page.section(f"Primary outcome: {metric.label}", note, table, forest)
 
 
 def secondary_outcomes(findings: Findings, unit: Unit) -> Markup:
@@ -141,7 +153,7 @@ def subgroups(findings: Findings, arms: Sequence[Arm]) -> Markup:
             title = about.label + " (mg/dL)" * (about.unit == unit.name)
             lines.append(_Line(title, None, INK, f"interaction p {_p(test.p_adjusted, '= ')}"))
             lines += (_Line(row.group, row, color) for row in members)
-        forest = _forest(lines, findings.plan, unit)
+        forest = page.to_fit(partial(_forest, lines, findings.plan, unit))
         figures.append(page.figure(findings.label(overall), forest, color=color))
     return page.section(
         f"Subgroups: {metric_of(findings.plan.primary, unit).label}",
@@ -213,7 +225,8 @@ def _color(row: Any, arms: Sequence[Arm]) -> str:
     return next(arm.color for arm in arms if arm.controller == row.arm)
 
 
-def _forest(lines: Sequence[_Line], plan: Analysis, unit: Unit) -> Chart:
+def _forest(lines: Sequence[_Line], plan: Analysis, unit: Unit, width: int) -> Chart:
+    """Labels and figures stand beside the intervals, or on a phone above them."""
     metric = metric_of(plan.primary, unit)
     limit = -better_sign(plan.primary) * (plan.margin or 0) / metric.divisor
     found = {
@@ -224,20 +237,28 @@ def _forest(lines: Sequence[_Line], plan: Analysis, unit: Unit) -> Chart:
     ends = np.concatenate([[0, limit], *found.values()])
     title = f"Difference, {_unit_of_difference(metric)}".removesuffix(", ")
     x, y = round_axis(np.nanmin(ends), np.nanmax(ends), title), Axis(len(lines), 0)
-    chart = Chart(x, y, title, size=(1050, 22 * len(lines) + 42), margins=(4, 270, 38, 300))
+    is_narrow = width <= PHONE_WIDTH
+    line_px, left, right = (50, 14, 14) if is_narrow else (22, 300, 270)
+    size = (width, line_px * len(lines) + 42)
+    chart = Chart(x, y, title, size=size, margins=(4, right, 38, left))
     chart.line(0, (0, len(lines)), INK, 1, dashed=True)
     if limit:
         chart.line(limit, (0, len(lines)), ALERT, 1.5, dashed=True)
     for i, (label, row, color, note) in enumerate(lines):
         indent = 0 if color == INK else 12
-        chart.text(x.low, i + 0.5, shortened(label, 40), INK, "start", (indent - 298, 0))
+        first, second = (i + 0.22, i + 0.52) if is_narrow else (i + 0.5, i + 0.5)
+        if is_narrow and i:
+            chart.line((x.low, x.high), i, RULE, 1)
+        write = partial(chart.text, halo="#fff" if is_narrow else None)
+        write(x.low, first, shortened(label, 40), INK, "start", (indent + 2 - left, 0))
         if row:
-            cell = _difference(metric, row)
+            cell, level = _difference(metric, row), i + (0.8 if is_narrow else 0.5)
             note = f"{cell.text} {cell.aside}"
-            chart.text(x.high, i + 0.5, f"n = {row.n:,.0f}", MUTED, "end", (268, 0))
-            chart.line(found[i][::2], np.where(row.n > 1, i + 0.5, np.nan), color, 2)
-            chart.points(found[i][1], i + 0.5, color, 8)
-        chart.text(x.high, i + 0.5, note, INK if row else MUTED, "start", (20, 0))
+            write(x.high, first, f"n = {row.n:,.0f}", MUTED, "end", (right - 2, 0))
+            chart.line(found[i][::2], np.where(row.n > 1, level, np.nan), color, 2)
+            chart.points(found[i][1], level, color, 8)
+        start, shift = (x.low, indent + 2 - left) if is_narrow else (x.high, 20)
+        write(start, second, note, INK if row and not is_narrow else MUTED, "start", (shift, 0))
     return chart
 
 

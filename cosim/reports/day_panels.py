@@ -110,15 +110,15 @@ def _shared_rows(
         highest(lambda d: [d[GLUCOSE], d["cgm_mg_dl"], d.references.to_numpy()])
     )
     y = glucose_axis(top, unit, 190, in_unit=True)
-    yield f"Glucose, {unit.name}: true, with readings as dots", y, 190, partial(_draw_glucose, unit)
+    yield f"Glucose, {unit.name}: true (line), read (dots)", y, 190, partial(_draw_glucose, unit)
 
     if most := highest(lambda d: [d.meals().sizes, d["announced_carbs_g"], d["treatment_g"]]):
-        yield "Carbohydrate, g: eaten, with announced as rings", _room_for(most), 58, _draw_meals
+        yield "Carbohydrate, g: eaten (stems), announced (rings)", _room_for(most), 58, _draw_meals
     if most := highest(lambda d: [_rate(d, d["basal_u"]), _rate(d, d.asked("basal_u"))]):
-        yield "Basal, U/h: given, with asked as a line", round_axis(0, most, "", 3), 76, _draw_basal
+        yield "Basal, U/h: given (area), asked (line)", round_axis(0, most, "", 3), 76, _draw_basal
     for dose, title in _DOSES.items():
         if most := highest(lambda d: [d[dose], d.wanted(dose)]):  # noqa: B023 (it is called at once)
-            title += ": given, with asked as rings"
+            title += ": given (stems), asked (rings)"
             yield title, _room_for(most), 58, partial(_draw_doses, dose)
 
     for name, text in days[0].units.items():
@@ -135,8 +135,10 @@ def _shared_rows(
 
 
 def _signal_rows(day: Day, days: Sequence[Day], unit: Unit) -> Iterator[_Row]:
-    for name, values in day.published().items():
-        alike = [signals[name] for each in days if name in (signals := each.published())]
+    own, published = day.published(), [each.published() for each in days]
+    # Those that the most arms share come first, so that they stand side by side.
+    for name in sorted(own, key=lambda name: -sum(name in each for each in published)):
+        values, alike = own[name], [each[name] for each in published if name in each]
         if not pd.api.types.is_numeric_dtype(values):
             if states := day.states(name):
                 draw = partial(_draw_states, states, day.color)

@@ -76,7 +76,7 @@ def glucose_chart(
 def glucose_axis(top_mg_dl: float, unit: Unit, height: int, *, in_unit: bool = False) -> Axis:
     """Return an axis that is marked in `unit`. It runs in mg/dL, unless `in_unit`."""
     levels, divisor = [0, LOW, HIGH, VERY_HIGH, top_mg_dl], unit.mg_dl if in_unit else 1
-    if height * (LOW - VERY_LOW) / top_mg_dl > 13:
+    if height * (LOW - VERY_LOW) / top_mg_dl > 14:
         levels.append(VERY_LOW)
     return Axis(0, top_mg_dl / divisor, {g / divisor: unit.show(g) for g in levels}, unit.name)
 

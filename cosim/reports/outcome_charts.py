@@ -54,6 +54,7 @@ def range_bars(rows: Sequence[tuple[str, Mapping[str, float]]], width: int = 105
         size=(width, 32 * len(rows) + 24),
         margins=(2, 18, 22, label_width),
     )
+    shares = []
     for i, (label, row) in enumerate(rows):
         edges = (0, row["tbr54"], row["tbr70"], 100 - row["tar180"], 100 - row["tar250"], 100)
         chart.text(0, i + 0.5, _shortened(label, width), INK if i else MUTED, "end", (-8, 0))
@@ -61,11 +62,12 @@ def range_bars(rows: Sequence[tuple[str, Mapping[str, float]]], width: int = 105
             if right > left:
                 chart.box((left, right), (i + 0.12, i + 0.88), RANGE_COLORS[k], 1 if i else 0.4)
             if i and (right - left) * (width - label_width) > 3300:
-                color = "#fff" if k < 3 else INK
-                chart.text((left + right) / 2, i + 0.5, number(right - left), color)
+                shares.append(((left + right) / 2, i + 0.5, number(right - left), k))
     chart.text(40, 0.5, f"in range {metrics()['tir'].goal}")
     for edge in (limits["tbr70"], 100 - limits["tar180"]):
         chart.line(edge, (0, len(rows)), INK, 1, dashed=True)
+    for x, y, text, k in shares:  # Last, so that no dashed line strikes one through.
+        chart.text(x, y, text, "#fff" if k < 3 else INK, halo=RANGE_COLORS[k])
     return chart
 
 

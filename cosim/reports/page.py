@@ -89,6 +89,11 @@ def legend(colors: Mapping[str, str]) -> Markup:
     return _blocks().legend(colors)
 
 
+def remark(text: str) -> Markup:
+    """A quiet line under a chart or table."""
+    return _blocks().remark(text)
+
+
 def notice(text: str) -> Markup:
     """Something that the reader must not miss."""
     return _blocks().notice(text)

@@ -55,7 +55,7 @@ _DONE = {
     "treatments_day": Metric("Lows treated", "per day", decimals=2),
     "treatment_g_day": Metric("Eaten for lows", "g/day"),
     "corrections_day": Metric("Corrections", "per day", decimals=2),
-    "correction_u_day": Metric("Insulin in them", "U/day"),
+    "correction_u_day": Metric("Correction insulin", "U/day"),
     "alarms_day": Metric("Alarms", "per day", decimals=2),
     "set_changes_day": Metric("Set changes", "per day", decimals=2),
 }
@@ -131,7 +131,7 @@ def summary(arms: Sequence[Arm]) -> Markup:
         "Summary",
         (spread if any(len(arm.runs) > 1 for arm in arms) else "")
         + f"Glucose is in {arms[0].unit.name}. "
-        "Marks set each value against the consensus target for most adults.",
+        "A tick means that the consensus target for most adults is met.",
         page.table(header, rows),
         page.folded("All metrics", everything),
     )
@@ -151,7 +151,8 @@ def what_people_did(arms: Sequence[Arm]) -> Markup:
         rows.append([Cell(arm_name(arm, arms), color=arm.color), *cells])
     return page.section(
         "What the people did",
-        "Their own treatments and corrections are part of every result above, and a burden.",
+        "People treat their own lows and correct their own highs. The results above include that "
+        "work, so a controller that needs less of it is better.",
         page.table(["Controller", *(Cell(m.label, m.unit) for m in _DONE.values())], rows),
     )
 
@@ -226,7 +227,7 @@ def differences(arms: Sequence[Arm]) -> Markup:
     )
     if is_ensemble:
         basis = "The patients are fits to one person, so each is a 90% interval for that person."
-    basis += " Marks show a clear gain or loss: one whose interval excludes zero."
+    basis += " A tick or cross marks a gain or loss whose interval excludes zero."
     if len(arms[0].runs) == 1:
         basis = "One run may differ by chance: add patients or --repeats for intervals."
     return page.section(
@@ -253,8 +254,9 @@ def variability_grids(arms: Sequence[Arm]) -> Markup:
     )
     return page.section(
         "Control variability (CVGA)",
-        "Each run by its lows and highs. Zone A is accurate control, B benign deviation, C "
-        "over-correction, D failure to deal with lows or highs, and E erroneous control.",
+        "Each dot is a run, placed by its lows and highs. Zone A is accurate control, B benign "
+        "deviation, C over-correction, D failure to deal with lows or highs, and E erroneous "
+        "control.",
         page.columns(3, *figures),
     )
 

@@ -171,10 +171,15 @@ class Chart:
         middle = (self._left + self._right) / 2
         frame.append(_label(middle, self._bottom + 29, self.x.title, MUTED, "middle"))
         frame.append(_label(2, self._top - 14, self.y.title, MUTED, "start"))
-        svg = Markup('<svg viewBox="0 0 {} {}" role="img" aria-label="{}">{}</svg>').format(
-            *self._size, self._description, Markup().join(frame + self._shapes)
+        # A phone shrinks a chart of half a page, so it gets larger letters. A wider one scrolls.
+        is_wide = self._size[0] > 2 * PHONE_WIDTH
+        is_half = not is_wide and self._size[0] > 1.25 * PHONE_WIDTH
+        svg = Markup('<svg viewBox="0 0 {} {}" role="img" aria-label="{}"{}>{}</svg>').format(
+            *self._size,
+            self._description,
+            Markup(' class="half"' * is_half),
+            Markup().join(frame + self._shapes),
         )
-        is_wide = self._size[0] > 2 * PHONE_WIDTH  # Too wide to shrink, so a phone scrolls it.
         return Markup('<div class="scroll wide">{}</div>').format(svg) if is_wide else svg
 
     def _pixels(self, x: ArrayLike, y: ArrayLike) -> tuple[Floats, Floats]:

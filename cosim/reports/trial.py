@@ -47,6 +47,7 @@ _IDEALISED = (
     "That suits comparing controllers, but such runs flatter time in range, and do not predict a "
     "clinical trial. For that, run the study free-living."
 )
+_OFTEN_LIMITED_DAY = 0.1  # A heavy eater meets the bolus limit now and then, under any controller.
 
 
 def write_report(
@@ -71,9 +72,9 @@ def write_report(
     blocks = [
         page.aside("An idealised protocol", _IDEALISED) if facts.is_idealised else Markup(),
         _failure_notice(outcomes, facts.unit),
-        _limit_notice(arms),
         analysis.primary_outcome(findings, arms) if findings else Markup(),
         sections.summary(arms),
+        _limit_notice(arms),
         sections.what_people_did(arms),
         sections.time_in_ranges(arms),
         analysis_breakdown.targets_met(arms),
@@ -149,14 +150,20 @@ def _failure_notice(outcomes: pd.DataFrame, unit: Unit) -> Markup:
 
 
 def _limit_notice(arms: Sequence[Arm]) -> Markup:
-    limited = [
-        f"{arm.runs[LIMITED].mean():.3g} under {sections.arm_name(arm, arms)}"
-        for arm in arms
-        if LIMITED in arm.runs and arm.runs[LIMITED].any()
-    ]
+    limited = [arm for arm in arms if LIMITED in arm.runs and arm.runs[LIMITED].any()]
     if not limited:
         return Markup()
-    return page.notice(f"Doses that a device's limit cut, per patient-day: {'; '.join(limited)}.")
+    counts = (
+        f"{arm.runs[LIMITED].mean():.3g} under {sections.arm_name(arm, arms)}, in "
+        f"{np.count_nonzero(arm.runs[LIMITED] > 0):,} of {page.counted(len(arm.runs), 'run')}"
+        for arm in limited
+    )
+    text = (
+        "Some doses were larger than the pump or pen can give, and were cut to its limit. "
+        f"Per patient and day: {'; '.join(counts)}."
+    )
+    is_often = any(arm.runs[LIMITED].mean() >= _OFTEN_LIMITED_DAY for arm in limited)
+    return page.notice(text) if is_often else page.aside("Dose limits", text)
 
 
 def _provenance(arms: Sequence[Arm], facts: RunFacts) -> list[Markup]:

@@ -47,14 +47,15 @@ def write_report(
     checks = [*people_checks, *(check for each in experiments for check in each.checks)]
     missed = [check.check for check in checks if not check.holds]
     blocks = [
-        page.notice(f"{len(missed)} of {len(checks)} checks miss: {'; '.join(missed)}.")
+        page.notice(f"Missed, {len(missed)} of {len(checks)}: {'; '.join(missed)}.")
         if missed
         else "",
         page.section(
             "Trial against simulation",
-            "The people were not fitted to these effects. They were selected on a run-in to "
-            "match each "
-            "control arm. A treated arm is shown as its control plus the trial's adjusted effect.",
+            "The simulated people were selected to match each trial's control arm, and were not "
+            "fitted to its effect. The test is not wholly blind: our closed loop follows the "
+            "pump's published rules, but its safety limits were tuned with this gain in view. A "
+            "published treated arm is drawn as its control plus the adjusted effect.",
             page.legend({"Published": REAL, "Simulated": SIMULATED}),
             page.columns(3, *map(_effect, effects)),
         )
@@ -73,7 +74,7 @@ def write_report(
     page.write_page(path, "Validation", subtitle, blocks)
 
 
-_FITTED = "A fitted check shows that the model can agree. Only the others are predictions."
+_FITTED = "Only the checks to which nothing was fitted are predictions."
 
 
 def shown(value: float) -> str:
@@ -110,13 +111,13 @@ def _effect(effect: Effect) -> Markup:
         places = np.array([0, 1]) + 0.1 * side - 0.05
         chart.line(places, arms, color)
         chart.points(places, arms, color, 9)
-        change, shift = page.number(arms[1] - arms[0], signed=True), 18 * side - 9
-        chart.text(
-            places[1], arms[1], change, color, "end" if shift < 0 else "start", (shift, 0), "#fff"
-        )
+        change = page.number(arms[1] - arms[0], signed=True)
+        # The published change stands clear of both lines, on the side that they move to.
+        shift = (9, 0) if side else (-4, 14 * np.sign(arms[0] - arms[1]))
+        chart.text(places[1], arms[1], change, color, "start" if side else "middle", shift, "#fff")
     chart.line([1.05] * 2, effect.simulated[1] + np.array([-1, 1]) * effect.margin, SIMULATED, 1.2)
-    note = f"{effect.people} simulated people; the change is ± {effect.margin:.1f} at 95 %."
-    return page.figure(effect.trial, chart, note=note)
+    note = f"{effect.people} simulated people; 95 % interval ± {effect.margin:.1f}"
+    return page.figure(effect.trial, chart, page.remark(note))
 
 
 def _comparison(comparison: Comparison) -> Markup:
@@ -181,7 +182,7 @@ def _experiment(experiment: Experiment) -> Markup:
         chart.points(at_x, at_y, INK, 10)
         chart.points(at_x, at_y, colors[curve.label], 7)
     legend = page.legend(colors) if len(colors) > 1 else ""
-    return page.figure(experiment.title, chart, legend, note=experiment.protocol)
+    return page.figure(experiment.title, chart, legend, page.remark(experiment.protocol))
 
 
 def _other_models(checks: Sequence[Check], models: Mapping[str, Sequence[Check]]) -> Markup:
@@ -196,7 +197,7 @@ def _other_models(checks: Sequence[Check], models: Mapping[str, Sequence[Check]]
         for check in checks
         if any(check.check in each for each in found)
     )
-    note = "The same protocols on each model's published or sampled patients. These are no targets."
+    note = "The same protocols on each model's own patients. They do not count among the checks."
     return page.section(
         "The other models", note, page.table(["Check", "Must give", "people", *models], rows)
     )

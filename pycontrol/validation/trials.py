@@ -133,7 +133,8 @@ class Validation:
         trial = "PROLOG, Forlenza 2018"
         world = self._selected("adults", {"tbr70": 4.5, "mean": 159})
         control, treated = (_live(world, name) for name in (USUAL_CARE, "low-suspend"))
-        before, after = self._effect("PROLOG, low-suspend", "tbr70", (4.5, 3.1), control, treated)
+        title = "Stopping insulin before a low (PROLOG)"
+        before, after = self._effect(title, "tbr70", (4.5, 3.1), control, treated)
         rise = treated.statistics["mean"].mean() - control.statistics["mean"].mean()
         signals = treated.traces.signals
         is_stopped = (signals["basal_u"] == 0)[np.isfinite(signals["plasma_glucose_mg_dl"])]
@@ -153,7 +154,8 @@ class Validation:
     def hybrid(self) -> None:
         trial, world = "DCLP3, Brown 2019", self._selected("adults", {"tir": 60})
         arms = control, treated = [_live(world, name) for name in (USUAL_CARE, "hybrid")]
-        before, after = self._effect("DCLP3, hybrid", "tir", (60, 71), control, treated)
+        title = "Hybrid closed loop (DCLP3)"
+        before, after = self._effect(title, "tir", (60, 71), control, treated)
         night, day = (
             np.diff([arm.in_range(*hours) for arm in arms])[0] for hours in ((0, 6), (6, 24))
         )
@@ -175,7 +177,8 @@ class Validation:
             self._run_in(group)[1]["tir"].mean() for group in ("children", "adults")
         )
         control, treated = (_live(world, name) for name in (USUAL_CARE, "hybrid"))
-        before, after = self._effect("Ages 6 to 13, hybrid", "tir", (55, 66), control, treated)
+        title = "Hybrid closed loop, ages 6 to 13"
+        before, after = self._effect(title, "tir", (55, 66), control, treated)
         self._add("Children, usual care: time in range, %", trial, 55, 50, 60, everyone, True)
         name = "Children, usual care: time in range less that of adults, points"
         self._add(name, trial, np.nan, -np.inf, 0, everyone - adults, True)
@@ -186,7 +189,7 @@ class Validation:
     def oref0(self) -> None:
         world = self._selected("adults", {"tir": 57}, OREF0_PEOPLE).using(days=OREF0_DAYS)
         control, treated = (_live(world, name) for name in (USUAL_CARE, "oref0"))
-        before, after = self._effect("CREATE, oref0", "tir", (57, 71), control, treated)
+        before, after = self._effect("OpenAPS (CREATE)", "tir", (57, 71), control, treated)
         name = "oref0: gain in time in range, points"
         self._add(name, "CREATE, Burnside 2022", 14, 9, 19, after - before)
 

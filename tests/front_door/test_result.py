@@ -204,6 +204,6 @@ def test_the_summary_and_report_tell_of_cut_doses_and_name_each_policy(result):
     page = (cut.folder / "report.html").read_text(encoding="utf-8")
     assert cut.summary["limited_doses_day"][0] == 1
     assert "doses cut/day" in repr(cut)
-    assert "per patient-day: 1 under Greedy" in page
+    assert "Per patient and day: 1 under Greedy" in page
     assert cut.record.policies[0].sha256[:12] in page
     assert "doses cut/day" not in repr(result)

@@ -116,3 +116,19 @@ def test_an_idealised_protocol_is_told_first_and_not_as_an_error(chunk, report):
     page = report(chunk(range(2)), is_idealised=True)
     assert page.find(".//main")[0].text_content().startswith("An idealised protocol")
     assert not page.find_class("notice")
+
+
+@pytest.mark.parametrize(("cut_day", "is_an_error"), [(0.1, False), (2, True)])
+def test_cut_doses_are_always_told_but_alarm_only_when_common(chunk, report, cut_day, is_an_error):
+    traces, outcomes, summary = chunk(range(4))
+    page = report((traces, outcomes.assign(limited_doses_day=[cut_day, 0, 0, 0]), summary))
+    assert f"{cut_day / 4:g} under pid, in 1 of 4 runs" in page.text_content()
+    assert bool(page.find_class("notice")) == is_an_error
+
+
+def test_on_a_phone_each_figure_of_a_wide_table_has_its_column_s_name(chunk, report):
+    names = ['"><b>', "b", "c", "d"]
+    summary = section(report(*(chunk(range(2), controller=name) for name in names)), "Summary")
+    headline, by_arm = summary.find_class("cards")
+    assert headline.find(".//tbody/tr")[2].get("data-name") == "Below 70\n< 4%"
+    assert [cell.get("data-name") for cell in by_arm.find(".//tbody/tr")[1:]] == names
