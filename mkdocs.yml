@@ -2,6 +2,7 @@ site_name: glucofmu
 theme:
   name: material
   font: false
+extra_css: [site.css]
 exclude_docs: "*.py"
 validation:
   omitted_files: warn
@@ -25,27 +26,25 @@ plugins:
             docstring_section_style: list
             filters: ["!^_"]
 nav:
-  - index.md
-  - tutorial.md
-  - simglucose.md
-  - Studies: [trials.md, people.md, validation.md, trial-design.md, cohorts.md, scenarios.md, devices.md, outcomes.md, open-loop.md, scaling.md]
-  - Controllers: [controllers.md, debugging.md, plugins.md, firmware.md, check.md, mpc-and-oref0.md, control-design.md]
-  - Learning: [gymnasium.md, libraries.md, training.md, benchmark.md, injections.md, unannounced.md]
-  - Models:
-      - models/index.md
-      - models/uva-padova.md
-      - models/sorensen.md
-      - models/mvp.md
-      - models/hovorka.md
-      - models/bergman.md
-      - models/shared-parts.md
-      - models/insulins.md
-      - models/type-2.md
-      - modelica-library.md
-      - own-model.md
-      - own-ports.md
-      - populations.md
-      - sbml.md
-  - Real data: [cgm-data.md, fitting.md]
-  - FMUs: [toolchain.md, engines.md, co-simulation.md, portable-fmus.md]
-  - Reference: [speed.md, files.md, lockstep.md, architecture.md, api.md]
+  - Home: index.md
+  - Begin: [install.md, tutorial.md, simglucose.md, glossary.md]
+  - Develop a controller: [controllers.md, debugging.md, check.md, plugins.md, firmware.md]
+  - Run a study: [trials.md, people.md, trial-design.md, validation.md]
+  - Train a policy: [gymnasium.md, libraries.md, training.md, benchmark.md, unannounced.md, injections.md]
+  - Use real data: [cgm-data.md, fitting.md]
+  - Bring a model: [own-model.md, sbml.md, own-ports.md, populations.md, open-loop.md]
+  - Work in another tool: [portable-fmus.md, co-simulation.md, modelica-library.md, control-design.md]
+  - Reference:
+      - The parts of a study: [cohorts.md, scenarios.md, devices.md, outcomes.md, mpc-and-oref0.md, files.md]
+      - Physiology:
+          - models/index.md
+          - models/uva-padova.md
+          - models/sorensen.md
+          - models/mvp.md
+          - models/hovorka.md
+          - models/bergman.md
+          - models/shared-parts.md
+          - models/insulins.md
+          - models/type-2.md
+      - Computing: [speed.md, scaling.md, engines.md, lockstep.md, toolchain.md]
+      - Code: [api.md, internals.md, architecture.md]
