@@ -115,3 +115,11 @@ def test_the_effect_of_daily_exercise_levels_off():
 
     assert mornings[-1] == pytest.approx(mornings[-2], abs=0.01)
     assert 110 < mornings[-1] < 120
+
+
+def test_what_a_bout_leaves_fades_with_a_time_constant_of_eight_hours():
+    run = simulate("mvp", 540, exercise=hold(0.5, 60), every=60, read=["effort.recovery.y"])
+
+    after_bout = 0.5 * (1 - np.exp(-1 / 8))
+    expected = after_bout * np.exp(-np.arange(9) / 8)
+    assert_allclose(run["effort.recovery.y"][1:, 0], expected, rtol=2e-3)

@@ -149,3 +149,23 @@ def test_resistance_keeps_the_basal_point_and_illness_loses_it():
     assert_allclose(fasting[-1], [138.56, 138.56, 172.48], atol=0.01)
     expected = [[173.35, 182.22, 196.42], [165.36, 183.10, 204.49]]
     assert_allclose(fed[[120, 240]], expected, atol=MEAL_TOLERANCE)
+
+
+def test_with_no_sensitivity_left_uptake_is_the_same_on_any_basal_insulin():
+    parameters = {"basalSensitivity": 1, "fastingGlucose": [90, 140, 200]}
+    run = simulate(
+        "uva-padova", 1, parameters, sensitivity=hold(-1, 1), read=["Uid", "Gt", "Km0", "I"]
+    )
+
+    capacity = (run["Uid"] * (run["Km0"] + run["Gt"]) / run["Gt"])[-1]
+    assert np.ptp(run["I"][-1]) > 30
+    assert_allclose(capacity, capacity[0], rtol=1e-6)
+
+
+def test_a_liver_that_is_turned_down_still_answers_glucagon_in_full():
+    factors = hold([0, -0.5, -1], 30)
+    run = simulate("uva-padova", 30, liverOutput=factors, glucagon=dose(100), read=["EGP"])
+    alone = simulate("uva-padova", 30, glucagon=dose(100), read=["glucagonDose.release"])
+
+    assert alone["glucagonDose.release"][-1, 0] > 1
+    assert_allclose(run["EGP"][-1, 2], alone["glucagonDose.release"][-1, 0], rtol=1e-3)
