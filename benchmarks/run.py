@@ -9,7 +9,7 @@ from pathlib import Path
 # Before NumPy loads, here and in every process that starts from this one.
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 
-from suite import commands, features, peers, tables, targets
+from suite import commands, features, growth, peers, tables, targets
 from suite.measuring import Harness
 
 
@@ -29,7 +29,7 @@ def main() -> None:
         parser.error(f"{asked.mgipsim} has no folder pymgipsim. Name a checkout of py-mgipsim.")
 
     release = asked.release and asked.release.absolute()
-    rows = [*targets.rows(release), *features.rows(), *commands.rows()]
+    rows = [*targets.rows(release), *features.rows(), *commands.rows(), *growth.rows()]
     if asked.only:
         rows = [row for row in rows if any(t.lower() in row.label.lower() for t in asked.only)]
     elif not asked.list:

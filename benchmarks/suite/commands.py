@@ -20,6 +20,8 @@ def rows() -> Iterator[Row]:
     yield _row("report ../14-clarity.csv", partial(inputs.export, "clarity.csv", 14), 1, 14)
     yield _row("fit ../14-plain.csv", partial(inputs.export, "plain.csv", 14), 1, 14)
     yield _row("export pid")
+    yield _row("validate --challenges-only --out validation")
+    yield _row("validate --out validation")
     yield _row("system ../loop.ssp --days 1", inputs.system, 1)
     yield _row("train ppo-general --steps 20000 --cohort adults")
     yield Row("commands", "check pid --quick", glucofmu("check pid --quick", exit_codes=(0, 1)))

@@ -19,7 +19,7 @@ def traces(days: float, cohort: str = "adult#001", repeats: int = 1) -> Traces:
 
 
 def export(kind: str, days: int) -> Path:
-    """Return a simulated person's record: "plain.csv", "clarity.csv", "libreview.csv" or JSON."""
+    """Return a simulated person's record: `kind` is a layout and its suffix, as "plain.csv"."""
     path = Path(f"{days}-{kind}").absolute()
     if path.exists():
         return path
@@ -32,7 +32,32 @@ def export(kind: str, days: int) -> Path:
         entries = [{"type": "sgv", "date": t, "sgv": g} for t, g in readings if np.isfinite(g)]
         path.write_text(json.dumps(entries))
         return path
+    if kind == "tidepool.json":
+        fields = {
+            "cbg": ("value", glucose, {"units": "mg/dL"}),
+            "basal": ("rate", 12 * lived["basal_u"], {"duration": 300_000}),
+            "bolus": ("normal", bolus_u, {}),
+            "wizard": ("carbInput", carbs_g, {}),
+        }
+        stamps = times.strftime("%Y-%m-%dT%H:%M:%SZ")
+        entries = [
+            {"type": name, "time": stamp, "timezoneOffset": 0, key: value, **rest}
+            for name, (key, values, rest) in fields.items()
+            for stamp, value in zip(stamps, values.tolist(), strict=True)
+            if value > 0
+        ]
+        path.write_text(json.dumps(entries))
+        return path
     columns = {
+        "carelink.csv": {
+            "Index": range(len(times)),
+            "Date": times.strftime("%Y/%m/%d"),
+            "Time": times.strftime("%H:%M:%S"),
+            "Basal Rate (U/h)": 12 * lived["basal_u"],
+            "Bolus Volume Delivered (U)": np.where(bolus_u > 0, bolus_u, np.nan),
+            "BWZ Carb Input (grams)": np.where(carbs_g > 0, carbs_g, np.nan),
+            "Sensor Glucose (mg/dL)": glucose,
+        },
         "plain.csv": {
             "time": times,
             "glucose": glucose,
@@ -56,6 +81,21 @@ def export(kind: str, days: int) -> Path:
     }
     pd.DataFrame(columns[kind]).to_csv(path, index=False)
     return path
+
+
+def people(days: int, count: int) -> None:
+    """Write one table of many people."""
+    one = pd.read_csv(export("plain.csv", days), usecols=["time", "glucose"])
+    table = pd.concat(one.assign(id=f"S{number}") for number in range(count))
+    table.to_csv(f"{count}-people.csv", index=False)
+
+
+def from_manual(page: str, *names: str) -> list[Path]:
+    """Return files that a page of the manual shows."""
+    text = (Path(__file__).parents[2] / "docs" / page).read_text()
+    for name in names:
+        Path(name).write_text(text.partition(f'title="{name}"\n')[2].partition("```")[0])
+    return [Path(name).absolute() for name in names]
 
 
 def doses(days: int) -> Path:
