@@ -8,6 +8,7 @@ import pandas as pd
 
 from cosim.errors import InputError
 from cosim.files.paths import restores_working_folder
+from cosim.files.run_record import installed_versions
 from cosim.master.trace_file import trace_table
 from cosim.outcomes.table import COLUMNS
 from cosim.reports.day import GLUCOSE
@@ -55,7 +56,7 @@ def run_again(
         if difference:
             also = f" The model {model} has changed." if model in changed_models else ""
             raise InputError(
-                f"Under '{name}', {difference}. {_WHAT_MAY_DIFFER}.{also} Put back what ran, "
+                f"Under '{name}', {difference}. {_likely_cause(record)}.{also} Put back what ran, "
                 "choose other arms with --controller, or run the study again."
             )
     sentences = [
@@ -66,6 +67,13 @@ def run_again(
         ),
     ]
     return tables, " ".join(sentences)
+
+
+def _likely_cause(record: TrialRecord) -> str:
+    then, now = record.versions.get("glucofmu"), installed_versions()["glucofmu"]
+    if then in (None, now):
+        return _WHAT_MAY_DIFFER
+    return f"The trial ran on glucofmu {then}, and this is {now}"
 
 
 def _is_same(old: Any, new: Any) -> bool:

@@ -1,3 +1,4 @@
+import json
 import shutil
 from pathlib import Path
 
@@ -114,6 +115,11 @@ def test_a_controller_that_has_changed_or_gone_is_refused(trial):
     trial("trial", traces=False, controllers=["mine.py:Mine", "pid"])
     Path("mine.py").write_text(CONTROLLER.replace("1.0 *", "1.25 *"))
     with pytest.raises(InputError, match=r"Under 'mine.py:Mine', .* is now .* code"):
+        view("trial", "day")
+    record = json.loads(Path("trial/run.json").read_text())
+    record["versions"]["glucofmu"] = "0.0.1"
+    Path("trial/run.json").write_text(json.dumps(record))
+    with pytest.raises(InputError, match=r"ran on glucofmu 0\.0\.1, and this is"):
         view("trial", "day")
     Path("mine.py").unlink()
     with pytest.raises(InputError, match=r"cannot be run again.*mine.py"):
