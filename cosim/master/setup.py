@@ -130,10 +130,9 @@ class Setup(Settings):
         engine, why_not_lockstep = choose_engine(self.engine, model)
         if isinstance(self.cohort, Cohort):
             self.cohort.check_model(model)
-            cohort = self.cohort.setting(self.parameters)
+            cohort = self.cohort.setting(self.parameters).described_by(self.parameters)
         else:
             cohort = load_cohort(model, self.cohort, self.seed, self.parameters)
-        cohort = cohort.described_by(self.parameters)
         _check_patients(scenario, model, cohort)
         return World(self, model, cohort, scenario, engine, why_not_lockstep).checked()
 

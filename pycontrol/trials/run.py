@@ -152,6 +152,7 @@ def resolve_world(setup: Setup, workers: Workers, patient: str | None = None) ->
     if patient or pool is None:
         row = roster.names.index(patient) if patient in roster.names else 0
         cohort = with_profiles(world.model, roster.take(np.array([row])))
+        cohort = cohort.described_by(setup.parameters)
         return replace(world, setup=setup, cohort=cohort)
     batches = (
         (first, roster.take(np.arange(first, min(first + BATCH, size))))
@@ -161,7 +162,7 @@ def resolve_world(setup: Setup, workers: Workers, patient: str | None = None) ->
         parts = [profile for _, profile in sorted(done)]
     names = (field.name for field in fields(Profile))
     profile = Profile(**{name: np.concatenate([getattr(p, name) for p in parts]) for name in names})
-    cohort = roster.with_profile(profile, world.model.family)
+    cohort = roster.with_profile(profile, world.model.family).described_by(setup.parameters)
     return replace(world, setup=setup, cohort=cohort)
 
 
