@@ -5,6 +5,7 @@ file has every column that any part has, so they may differ in what their contro
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import IO
 
@@ -29,10 +30,8 @@ _TYPES = {
     **dict.fromkeys(("limited_doses", "alarms", "set_changes", "asleep"), pa.int8()),
     "faults": pa.int16(),
 }
-_NOISY = [
-    *_GLUCOSE,
-    "requested_insulin_u",
-]  # They would take longest to compress, and hardly shrink.
+# They would take longer to compress than to write, and hardly shrink.
+_NOISY = [*_GLUCOSE, "basal_u", "requested_insulin_u"]
 
 
 def trace_table(outcomes: pd.DataFrame, traces: Traces) -> pa.Table:
@@ -130,11 +129,16 @@ def _groups(part: Path) -> Iterator[pa.Table]:
             yield pa.table(first.columns + second.columns, first.column_names + _NOISY)
 
 
+@lru_cache(maxsize=4)
+def _zeros(length: int, kind: pa.DataType) -> pa.Array:
+    return pa.array(np.zeros(length, kind.to_pandas_dtype()))
+
+
 def _column(group: pa.Table, field: pa.Field) -> pa.Array | np.ndarray:
     is_absent, is_text = field.name not in group.column_names, field.type == pa.string()
     if is_absent and field.name not in _TYPES:
         return pa.nulls(len(group), field.type) if is_text else np.full(len(group), np.nan)
     if is_absent or group[field.name].type == pa.null():
-        return np.zeros(len(group), field.type.to_pandas_dtype())
+        return _zeros(len(group), field.type)
     column = group[field.name]
     return column if column.type == field.type else _as_texts(column.to_numpy().astype(object))

@@ -39,6 +39,7 @@ BUILT_IN: dict[str, dict[str, Any]] = {
 MOST_RUNS = 10_000_000  # The report holds a row of each in memory.
 MOST_PATIENT_DAYS = 100_000_000
 TRACE_BYTES_PER_SAMPLE = 18
+_CHUNK_BYTES_PER_SAMPLE = 29  # Chunks stay until their traces are joined.
 _MERGED = ("scoring", "analysis", "run_in", "parameters")  # Overridden key by key.
 _ARM_KEYS = ("arms", "controllers", "controller")
 
@@ -279,7 +280,7 @@ def check_size(study: Study, patients: Sequence[int], days: float, is_lockstep: 
 
 def check_room_for_traces(study: Study, n_samples: float, scratch: Path) -> None:
     """`n_samples` counts one repeat of all arms."""
-    needed = 2 * n_samples * study.repeats * TRACE_BYTES_PER_SAMPLE  # As chunks, and as one file.
+    needed = n_samples * study.repeats * (TRACE_BYTES_PER_SAMPLE + _CHUNK_BYTES_PER_SAMPLE)
     room = shutil.disk_usage(scratch).free + sum(path.stat().st_size for path in scratch.iterdir())
     if study.traces and needed > room:
         raise InputError(

@@ -190,7 +190,7 @@ def test_the_report_cites_what_ran_under_another_name(tmp_path):
 def test_a_lack_of_disk_is_refused_before_any_patient_is_drawn(tmp_path, monkeypatch):
     monkeypatch.setattr("shutil.disk_usage", lambda path: SimpleNamespace(free=10**9))
     monkeypatch.setattr(Setup, "resolve", lambda self: pytest.fail("Patients were drawn."))
-    with pytest.raises(InputError, match=r"29 GB.*--no-traces"):
+    with pytest.raises(InputError, match=r"38 GB.*--no-traces"):
         run_study(out=tmp_path / "out", cohort="sample:100000", scenario="mdi-a")
 
 
