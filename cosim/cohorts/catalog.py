@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from cosim.cohorts.cohort import Cohort, CohortTable, Roster, join
+from cosim.cohorts.named_rows import row_named
 from cosim.cohorts.populations import NOMINAL, origins_of, population_of, roster_of, whole_tables
 from cosim.cohorts.titration import with_profiles
 from cosim.cohorts.type_2 import TYPE_2, draw_type_2
@@ -113,14 +114,8 @@ def load_patients(
 def load_patient(model: Model, name: str, spec: str | Path | None = None, seed: int = 0) -> Cohort:
     """Return one patient: a built-in one, or the one of that name in the cohort `spec`."""
     roster = load_roster(model, name if spec is None else spec, seed, {})
-    rows = [row for row, other in enumerate(roster.names) if other.lower() == name.strip().lower()]
-    if spec is None and len(roster) == 1:
-        rows = [0]
-    elif len(rows) != 1:
-        rows = [row for row in rows if roster.names[row] == name.strip()]
-    if not rows:
-        raise InputError(f"'{name}' does not name one patient. {suggest(name, roster.names)}")
-    return with_profiles(model, roster.take(np.array(rows)))
+    row = 0 if spec is None and len(roster) == 1 else row_named(name, roster.names)
+    return with_profiles(model, roster.take(np.array([row])))
 
 
 def load_roster(model: Model, spec: Spec, seed: int, parameters: Mapping[str, float]) -> Roster:

@@ -31,7 +31,7 @@ class _Entry(NamedTuple):
 def declared_population(model: Model, usual: Mapping[str, float]) -> Copula:
     """Return what the model declares, which may be nothing. `usual` are the default centres."""
     entries = [*_annotated(model), *_mapped(model)]
-    variables = variables_of(model) if entries else {}
+    variables = equation_variables(model) if entries else {}
     marginals, partners = {}, {}
     for entry in entries:  # A later one replaces an earlier one.
         where = f"{entry.origin}: the population of '{entry.scope}{entry.name}'"
@@ -68,7 +68,7 @@ def declared_population(model: Model, usual: Mapping[str, float]) -> Copula:
     return Copula({name: marginals[name] for name in order}, correlation)
 
 
-def variables_of(model: Model) -> Mapping[str, Variable]:
+def equation_variables(model: Model) -> Mapping[str, Variable]:
     return EquationsFile.read(model.equations_file).variables if model.equations_file else {}
 
 

@@ -1,10 +1,20 @@
-"""Checks the patients that a diary, a dose table or a table of inputs names against a cohort."""
+"""Finds in a cohort the patients that an option, a diary or a table names."""
 
 from collections.abc import Collection, Sequence
 
 from cosim.cohorts.populations import roster_of, whole_tables
 from cosim.errors import InputError, suggest
 from cosim.models.model import Model
+
+
+def row_named(name: str, cohort: Sequence[str]) -> int:
+    """Case counts only between names that differ in nothing else."""
+    rows = [row for row, other in enumerate(cohort) if other.lower() == name.strip().lower()]
+    if len(rows) > 1:
+        rows = [row for row in rows if cohort[row] == name.strip()]
+    if not rows:
+        raise InputError(f"'{name}' does not name one patient. {suggest(name, cohort)}")
+    return rows[0]
 
 
 def check_named(

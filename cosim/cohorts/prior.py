@@ -7,7 +7,7 @@ import numpy as np
 
 from cosim.arrays import Floats, Mask
 from cosim.cohorts.cohort import Cohort, Roster
-from cosim.cohorts.declared import declared_population, variables_of
+from cosim.cohorts.declared import declared_population, equation_variables
 from cosim.cohorts.distributions import Copula
 from cosim.cohorts.populations import population_of, roster_of
 from cosim.errors import InputError
@@ -82,7 +82,7 @@ def population_prior(model: Model, around: Cohort | Roster | None = None) -> Pri
 
 def quantities(model: Model, values: dict[str, float] | None = None) -> list[str]:
     """Return the parameters that may vary if nothing is known, among `values` or else all."""
-    whole = {name for name, about in variables_of(model).items() if about.type != "Real"}
+    whole = {name for name, about in equation_variables(model).items() if about.type != "Real"}
     return [
         name
         for name, value in (_defaults(model) if values is None else values).items()

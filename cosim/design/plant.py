@@ -11,6 +11,7 @@ import numpy as np
 
 from cosim.cohorts.catalog import load_roster
 from cosim.cohorts.cohort import Cohort
+from cosim.cohorts.named_rows import row_named
 from cosim.engines.lockstep.engine import LockstepEngine
 from cosim.engines.lockstep.plan import equations_of, why_unsupported, without_unused_parts
 from cosim.engines.protocol import Patients
@@ -84,14 +85,12 @@ def one_patient(
     else:
         spec = (patient or "nominal") if cohort is None else cohort
         everyone = load_roster(loaded, spec, seed, parameters)
-    names = [each.lower() for each in everyone.names]
-    if patient is not None and patient.strip().lower() in names:
-        row = names.index(patient.strip().lower())
-    elif len(names) == 1 and (patient is None or cohort is None):
+    if len(everyone.names) == 1 and (patient is None or cohort is None):
         row = 0
+    elif patient is None:
+        raise InputError(f"Name a `patient`. {suggest('', everyone.names)}")
     else:
-        problem = f"'{patient}' does not name one patient." if patient else "Name a `patient`."
-        raise InputError(f"{problem} {suggest(patient or '', everyone.names)}")
+        row = row_named(patient, everyone.names)
     one = everyone.take(np.array([row]))
     return Patients(loaded, one.names, one.parameters)
 

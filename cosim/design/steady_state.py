@@ -10,10 +10,10 @@ from cosim.engines.lockstep.kernel import MOST_ROUNDS
 from cosim.equations.expression import Node, evaluator
 from cosim.equations.loops import differentiate
 from cosim.errors import InputError
+from cosim.traces import HIGHEST_MG_DL, LOWEST_MG_DL
 
 Point = dict[str, float]  # A value for each name in a plant's trees.
 
-_LIVABLE_MG_DL = 10, 600
 _NUDGE = 1e-9  # Relative. Far above round-off, and far below any curvature.
 _STILL_PER_MIN = 1e-13  # Relative.
 _STEPS_MIN = np.geomspace(1, 1e9, 80)
@@ -59,7 +59,7 @@ def steady_state(plant: Plant, glucose_mg_dl: float | None = None) -> Point:
     if not _is_livable(wanted_mg_dl):
         raise InputError(
             f"Glucose cannot be held at {wanted_mg_dl!r}. Give a `glucose_mg_dl` from "
-            f"{_LIVABLE_MG_DL[0]} to {_LIVABLE_MG_DL[1]}, in mg/dL."
+            f"{LOWEST_MG_DL:g} to {HIGHEST_MG_DL:g}, in mg/dL."
         )
     for stage_mg_dl in np.linspace(start_mg_dl, wanted_mg_dl, 5)[1:]:
         point = search.rest(point, f"at {wanted_mg_dl:g} mg/dL", stage_mg_dl)
@@ -72,7 +72,7 @@ def steady_state(plant: Plant, glucose_mg_dl: float | None = None) -> Point:
 
 
 def _is_livable(glucose_mg_dl: object) -> bool:
-    return is_number(glucose_mg_dl) and _LIVABLE_MG_DL[0] <= glucose_mg_dl <= _LIVABLE_MG_DL[1]
+    return is_number(glucose_mg_dl) and LOWEST_MG_DL <= glucose_mg_dl <= HIGHEST_MG_DL
 
 
 class _Search:

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from cosim.cohorts.cohort import Cohort
+from cosim.cohorts.named_rows import row_named
 from cosim.devices.catalog import Sensor
 from cosim.devices.from_fmus import bind_device, seeds_for
 from cosim.equations.document import EquationsFile
-from cosim.errors import InputError, suggest
+from cosim.errors import InputError
 from cosim.files.output import refuse_existing
 from cosim.files.paths import absolute, restores_working_folder
 from cosim.fmu.description import read_fmu
@@ -151,7 +152,8 @@ def export_study(
     if world.cohort.schedule:
         raise InputError("An export cannot follow settings by time of day. Give flat settings.")
     cohort = world.patients(np.arange(len(world.cohort)))
-    cohort = cohort if patient is None else _one_patient(cohort, patient)
+    if patient is not None:
+        cohort = cohort.take(np.array([row_named(patient, cohort.names)]))
     notes = [f"Patient {cohort.names[0]} of {Path(world.model.name).name}, under {arm.name}."]
     if len(cohort) > 1:
         notes.append(
@@ -187,13 +189,6 @@ def export_study(
         ]
         write_package(replace(system, components=components), out, notes, patients)
     return Export(out, tuple(notes))
-
-
-def _one_patient(cohort: Cohort, name: str) -> Cohort:
-    names = [each.lower() for each in cohort.names]
-    if name.strip().lower() not in names:
-        raise InputError(f"The study has no patient '{name}'. {suggest(name, cohort.names)}")
-    return cohort.take(np.array([names.index(name.strip().lower())]))
 
 
 def _bind_controller(

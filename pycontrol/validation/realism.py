@@ -16,12 +16,12 @@ import pandas as pd
 from cosim.arrays import Floats, Integers
 from cosim.clock import DAY_MIN
 from cosim.errors import InputError
+from cosim.master.readings import SENSOR_RANGE_MG_DL
 from cosim.outcomes.ranges import HIGH, LOW, VERY_HIGH, VERY_LOW
 from cosim.outcomes.table import find_events
 
 SAMPLE_MIN = 5
 PER_HOUR, PER_DAY = 60 // SAMPLE_MIN, DAY_MIN // SAMPLE_MIN
-SENSOR_RANGE_MG_DL = (40, 400)
 _LONGEST_GAP_MIN = 20
 _MOST_DAYS = 14  # Of one person, when days are compared.
 N_SUMMARIES, FOLDS, SHUFFLES = 11, 5, 3

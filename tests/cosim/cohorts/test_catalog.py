@@ -3,6 +3,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from cosim.cohorts.catalog import cohort_names, describe_cohort, load_cohort, summarise_cohort
+from cosim.cohorts.named_rows import row_named
 from cosim.cohorts.populations import TABLES_DIR, population_of
 from cosim.errors import InputError
 from cosim.master.setup import Setup
@@ -119,3 +120,10 @@ def test_a_cohort_prints_one_line_and_becomes_a_frame():
     frame = cohort.to_frame()
     assert frame.loc["adult#001", ["weight_kg", "weight"]].tolist() == [102.32] * 2
     assert tuple(frame.index) == cohort.names
+
+
+def test_a_name_is_found_in_any_case_but_never_guessed_between_two():
+    names = ("Anna", "anna", "Bo")
+    assert [row_named(name, names) for name in ("anna", "Anna", " BO ")] == [1, 0, 2]
+    with pytest.raises(InputError, match="does not name one patient"):
+        row_named("ANNA", names)

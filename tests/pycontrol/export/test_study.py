@@ -100,7 +100,7 @@ def test_a_foreign_patients_units_become_factors(tmp_path):
 
 @pytest.mark.parametrize(
     ("settings", "message"),
-    [({"scenario": "eventful"}, "cannot carry"), ({"patient": "adult#099"}, "no patient")],
+    [({"scenario": "eventful"}, "cannot carry"), ({"patient": "adult#099"}, "not name one")],
 )
 def test_what_a_package_cannot_hold_is_refused(tmp_path, settings, message):
     with pytest.raises(InputError, match=message):
