@@ -70,6 +70,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Run one command and exit: 0 done, 1 a check failed, 2 bad input, 130 interrupted."""
     if arguments is None:
         gc.set_threshold(50_000)  # At the default, collecting takes a sixth of the imports' time.
+        # While it compiles, numba would colour thousands of errors that it catches itself.
+        os.environ.setdefault("NUMBA_DISABLE_ERROR_MESSAGE_HIGHLIGHTING", "1")
     try:
         build_app()(arguments, prog_name="glucofmu")
     except Exception as error:

@@ -1,13 +1,15 @@
 """Compiles or loads a trial's kernels before its chunks run."""
 
+import gc
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
 
 from cosim.engines.protocol import inputs_at_rest
+from cosim.errors import GlucoFmuError
 from cosim.kernels.compiling import is_on_disk
 from cosim.master.master import Master
 from cosim.master.recorder import Recorder
@@ -38,13 +40,17 @@ def compile_on_two_cores(arms: Sequence[Arm], harmless: Sequence[Arm], workers: 
     """
     if workers.scheduler or arms[0].world.engine != "lockstep" or is_on_disk(measure):
         return
-    if can_fork() and workers.for_job(2, _COMPILING_S):
-        work = SimpleNamespace(run=partial(_compile_rest, arms[0], harmless))
+    if not (can_fork() and workers.for_job(2, _COMPILING_S)):
+        return
+    work = SimpleNamespace(run=partial(_compile_rest, arms[0], harmless))
+    with ExitStack() as stack:
+        if gc.isenabled():  # Collecting would take a tenth of the time.
+            gc.disable()
+            stack.callback(gc.enable)
         child = Remote("The process that compiles", lambda: work, fork=True)
-        try:
+        stack.callback(child.kill)
+        with suppress(GlucoFmuError):  # The run does without, or meets it and says whose it is.
             child.call("run", if_slow=partial(load_kernels, arms[:1]))
-        finally:
-            child.kill()
 
 
 def _compile_rest(first: Arm, harmless: Sequence[Arm]) -> None:
