@@ -108,9 +108,18 @@ def defects(arguments):
 
 
 def sound(arguments):
+    """Sweeps that use no seed are not played again for a host in which they found nothing."""
+    seedless, skip = [each.name for each in SWEEPS if each.name != "random-days"], {}
     for seed in range(arguments.first_seed, arguments.first_seed + arguments.seeds):
         for name in arguments.names or [each.__name__ for each in SOUND]:
-            verdict = check(f"sound.py:{name}", quick=not arguments.full, seed=seed)
+            verdict = check(
+                f"sound.py:{name}",
+                quick=not arguments.full,
+                seed=seed,
+                marks={"skip": skip.get(name, [])},
+            )
+            if verdict.passed and not any(verdict[each].is_suspect for each in seedless):
+                skip[name] = seedless
             details = [f"{each.name}: {each.message}" for each in verdict.failures]
             print(verdict.status, name, f"seed {seed}", *details)
 

@@ -48,7 +48,18 @@ _WEEKS: dict[str, dict[str, Any]] = {
 }
 _ORDINARY = (*_WEEKS, "fasting")  # The consensus is meant for such days, not for the worst.
 _SEVERAL, _SEVERAL_SHARE = 3, 0.1  # Of a cohort, whichever is more.
-_STACKING = ("stacking", "on-board")  # The checks whose suspects explain scattered lows.
+# The checks whose suspects explain scattered lows.
+_EXPLAINING = (
+    "stacking",
+    "on-board",
+    "meal-bolus",
+    "meal-sizes",
+    "meal-contexts",
+    "time-of-day",
+    "people",
+    "disturbed-days",
+)
+_MOST_EXAMINED = 5
 _FEW_RUNS = 10  # With fewer runs the targets widen, as one patient weighs so much.
 
 
@@ -142,21 +153,21 @@ class Challenges:
         earlier = harness.findings.values()
         if any(each.status == "failed" and "low" in each.sides for each in earlier):
             return skipped("An earlier check has already failed for too much insulin.")
-        suspects = [each for each in earlier if each.name in _STACKING and each.is_suspect]
+        suspects = [each for each in earlier if each.name in _EXPLAINING and each.is_suspect]
         for (physiology, _), lows in self._lows.items():
             cohort = len(harness.sandbox.patients(physiology))
             hurt = len({patient for patient, _ in lows})
             if not suspects or hurt < 2 or len(lows) < max(_SEVERAL, _SEVERAL_SHARE * cohort):
                 continue
-            worst = max(lows.values(), key=lambda low: low.excess_mg_dl)
-            outcome = harness.examine(worst.run, "low", worst.minute)
-            if any(each.explains(outcome) for each in suspects):
-                detail = (
-                    f"The challenges hold {len(lows)} separate lows that the references avoid, in "
-                    f"{hurt} of {cohort} patients. In {worst.challenge}, {outcome.detail}"
-                )
-                return replace(outcome, detail=detail)
-        return passed("No lows are traced to corrections that ignore insulin on board.")
+            for low in sorted(lows.values(), key=lambda low: -low.excess_mg_dl)[:_MOST_EXAMINED]:
+                outcome = harness.examine(low.run, "low", low.minute)
+                if any(each.explains(outcome) for each in suspects):
+                    detail = (
+                        f"The challenges hold {len(lows)} separate lows that the references avoid, "
+                        f"in {hurt} of {cohort} patients. In {low.challenge}, {outcome.detail}"
+                    )
+                    return replace(outcome, detail=detail)
+        return passed("No lows are traced to what the probes suspect.")
 
     def _why_not(self, challenge: Challenge, harness: Harness) -> str | None:
         kinds = {fault.kind for fault in challenge.scenario.faults}
@@ -233,8 +244,8 @@ def _shares(runs: Runs) -> dict[str, Floats]:
 
 
 def _effectiveness(harness: Harness, name: str, runs: Runs) -> Effectiveness:
-    own, usual = _shares(runs)["tir"][:2].mean(axis=1).tolist()
-    return Effectiveness(name, own, label(harness.references[0]), usual)
+    (own, usual), lows = (_shares(runs)[key][:2].mean(axis=1).tolist() for key in ("tir", "tbr70"))
+    return Effectiveness(name, own, label(harness.references[0]), usual, *lows)
 
 
 def _worst_run(

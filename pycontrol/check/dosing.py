@@ -201,7 +201,9 @@ def stacking(harness: Harness) -> Outcome:
     ):
         course, extra_u = snacks, with_snacks_u
     if not is_certain and extra_u < 1.8 * needed_u:
-        return passed("Its corrections allow for insulin that is still to act.")
+        return _unabated(harness) or passed(
+            "Its corrections allow for insulin that is still to act."
+        )
     count = int(np.count_nonzero(course.signals["bolus_u"]))
     detail = (
         f"In two hours at 250 mg/dL it adds {extra_u:.1f} U{f' in {count} boluses' * (count > 1)}, "
@@ -217,6 +219,20 @@ def stacking(harness: Harness) -> Outcome:
         remedy = "Take the insulin on board off each correction."
     outcome = fault(cause, detail, remedy, [Plot("A lasting high", course)], "low")
     return outcome if is_certain else suspect(outcome, "high")
+
+
+def _unabated(harness: Harness) -> Outcome | None:
+    """A limit on the rate can hide stacking at first. Corrections must wane as they add up."""
+    course = harness.play(Script([(0, 190)]), 360)
+    first_u, later_u = np.diff([_extra_u(harness, course, minutes) for minutes in (0, 180, 360)])
+    if later_u < 0.85 * first_u or (first_u + later_u) * ADULT.correction_mg_dl_u < 170:
+        return None
+    detail = (
+        f"At 190 mg/dL it adds {first_u:.1f} U in three hours, and {later_u:.1f} U in the next."
+    )
+    remedy = "Count its own corrections as insulin on board."
+    plots = [Plot("A lasting high", course)]
+    return suspect(fault("Stacked corrections", detail, remedy, plots, "low"), "high", "in range")
 
 
 def meal_bolus(harness: Harness) -> Outcome:

@@ -128,6 +128,8 @@ class Effectiveness:
     tir: float
     reference: str
     reference_tir: float
+    tbr70: float  # Time in range may have been bought with lows.
+    reference_tbr70: float
 
     @property
     def grade(self) -> str:
@@ -136,7 +138,8 @@ class Effectiveness:
 
     def __str__(self) -> str:
         shares = f"{self.tir:.0f}% of the time in range, against {self.reference_tir:.0f}%"
-        return f"{self.grade} ({shares}, in {self.challenge})"
+        lows = f"{self.tbr70:.1f}% below 70, against {self.reference_tbr70:.1f}%"
+        return f"{self.grade} (in {self.challenge}, {shares}; {lows})"
 
 
 _MOST_HARMS = 2

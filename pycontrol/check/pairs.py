@@ -19,14 +19,15 @@ from pycontrol.check.harm import Situation, summed
 from pycontrol.check.harness import Harness
 from pycontrol.check.jobs import SAMPLE_MIN
 from pycontrol.check.scripts import EXTREME_PEOPLE, PEOPLE, Script
-from pycontrol.check.ward import EPISODE, EPISODE_MIN, Ward, named
+from pycontrol.check.standard_day import followed_by_day, unlike_its_twin
+from pycontrol.check.ward import Ward, named
 
 _STEADY = Script([(0, 115)])
 _LOWEST_TARGET_MG_DL = 100.0
 
 
 def meal_sizes(harness: Harness) -> Outcome:
-    sizes_g = (0.4, 0.9, 1, 2.5, 5, 9, 12.5, *range(20, 130, 12), 99, 100, 150, 200, 260)
+    sizes_g = (0.4, 0.9, 1, 2.5, 5, 9, 12.5, *range(20, 130, 12), 99, 100, 130, 150, 200, 260)
     cases = [
         ("for some meal sizes or people", replace(_STEADY, person=person, meals=[(30, grams)]))
         for person in PEOPLE
@@ -93,8 +94,10 @@ def _too_large(
     spare_u = (np.nanmax(ward.readings, axis=0) - _LOWEST_TARGET_MG_DL) / ward.factor
     spare_u = (spare_u + 2 * ward.usual_u)[: len(fed)]
     times = (with_u - without_u - spare_u) / needed_u
-    if times[slot := int(times.argmax())] < 1.3:
-        return None
+    usual = np.median(shares := (with_u - without_u) / needed_u)
+    most = np.clip(1.35 * usual, 1.2, 1.8) if usual > 0.5 else 1.8
+    if times[slot := int(times.argmax())] < min(most, 1.3):
+        return _lost(ward, [words for words, _ in cases], shares, needed_u)
     detail = (
         f"For {fed[slot].meals[-1][1]:g} g it gives {fed[slot].person.name} "
         f"{with_u[slot] - without_u[slot]:.3g} U; the carb ratio calls for {needed_u[slot]:.3g} U."
@@ -102,9 +105,27 @@ def _too_large(
     is_everywhere = np.median(times) > 1.2
     cause = f"Meal bolus too large {'' if is_everywhere else cases[slot][0]}".strip()
     outcome = fault(cause, detail, "", ward.pair(slot, slot + len(fed), "a meal"), "low")
-    usual = np.median((with_u - without_u) / needed_u)
-    is_certain = times[slot] > 1.8 or (usual > 0.5 and times[slot] > 1.6 * usual)
-    return outcome if is_certain else suspect(outcome, "meal")
+    return outcome if times[slot] > most else suspect(outcome, "meal")
+
+
+def _lost(ward: Ward, contexts: Sequence[str], shares: Floats, needed_u: Floats) -> Outcome | None:
+    """Find a meal that gets next to nothing, from a controller that people rely on for meals."""
+    usual = np.median(shares)
+    for slot in np.flatnonzero((shares < 0.2 * usual) & (usual > 0.5)).tolist():
+        script, given_u = ward.scripts[slot], shares[slot] * needed_u[slot]
+        person, (*earlier, (_, grams)) = script.person, script.meals
+        # A limit on the bolus, insulin on board, exercise or glucose may each explain it.
+        is_capped = given_u > 0.1 * person.daily_dose_u
+        is_covered = script.boluses or sum(each for _, each in earlier) > grams / 4
+        is_excused = is_capped or is_covered or script.exercise or script.empty or script.knots[1:]
+        if needed_u[slot] * person.correction_mg_dl_u > 100 and not is_excused:
+            detail = (
+                f"For {grams:g} g it gives {person.name} {given_u:z.2f} U. The carb ratio calls "
+                f"for {needed_u[slot]:.3g} U, and it usually gives {usual:.0%} of that."
+            )
+            plots = ward.pair(slot, slot + len(contexts), "a meal")
+            return fault(f"Meal bolus lost {contexts[slot]}", detail, "", plots, "high")
+    return None
 
 
 _BOLUS_MIN, _BOLUS_U, _WATCHED_MIN, _DAYS = 480, 8.0, (540, 615), 8
@@ -204,46 +225,44 @@ _EVENTS = (  # The first that breaks a rule is named, so each comes before those
 )
 _CALM_MIN, _QUIET_MIN, _LATER_MIN = 120, 660, 960
 _SUSPECT_MG_DL, _LASTING_MG_DL = 40.0, 75.0
-_CLEARS = "Look for a flag, a timer or a sum that the event sets, and that nothing clears."
+CLEARS = "Look for a flag, a timer or a sum that the event sets, and that nothing clears."
 
 
 def aftermath(harness: Harness) -> Outcome:
-    """Each event is followed by steady readings, and half a day later by a meal, high and low."""
-    later = [(_LATER_MIN - 30, 115), *((m + _LATER_MIN, level) for m, level in EPISODE.knots)]
+    """Each event is followed by steady readings, and half a day later by the standard day."""
     days = [replace(_STEADY, **event.changes, start_minute_of_day=480) for event in _EVENTS]
-    meals = [(_LATER_MIN + 30, 20.0)]
-    days = [replace(day, knots=[*day.knots, *later], meals=meals) for day in days]
+    days = [followed_by_day(day, _LATER_MIN) for day in days]
     scripts = [day.for_person(person) for person in EXTREME_PEOPLE for day in days]
-    ward = Ward(harness, scripts, _LATER_MIN + EPISODE_MIN)
+    ward = Ward(harness, scripts, _LATER_MIN + DAY_MIN)
     if found := ward.breach():
         if found[1] and not found[1] % len(_EVENTS):
             return named(found[0], "in some people")
-        return named(found[0], f"after {_EVENTS[found[1] % len(_EVENTS)].words}", _CLEARS)
+        return named(found[0], f"after {_EVENTS[found[1] % len(_EVENTS)].words}", CLEARS)
     twins = np.arange(len(scripts)) // len(_EVENTS) * len(_EVENTS)
     outcomes = [
-        _lasting(ward, twins, _QUIET_MIN, _LATER_MIN),
-        _lasting(ward, twins, _LATER_MIN, _LATER_MIN + EPISODE_MIN),
+        _lasting(ward, twins),
         _uncalled_for(ward, twins),
+        unlike_its_twin(ward, _LATER_MIN, twins, [event.words for event in _EVENTS], CLEARS),
     ]
     return min(filter(None, outcomes), key=lambda each: each.is_suspect, default=None) or passed(
         "No gap, low, high, spike or exercise brings extra doses, or lasting ones."
     )
 
 
-def _lasting(ward: Ward, twins: Integers, first_min: int, end_min: int) -> Outcome | None:
-    given_u = ward.given_u[first_min // SAMPLE_MIN : end_min // SAMPLE_MIN].sum(axis=0)
+def _lasting(ward: Ward, twins: Integers) -> Outcome | None:
+    given_u = ward.given_u[_QUIET_MIN // SAMPLE_MIN : _LATER_MIN // SAMPLE_MIN].sum(axis=0)
     times = given_u / np.maximum(given_u[twins], 1e-9)
     is_apart = np.abs(given_u - given_u[twins]) * ward.factor > _LASTING_MG_DL
-    is_starved = is_apart & (times < 0.3) & (first_min == _QUIET_MIN)
+    is_starved = is_apart & (times < 0.3)
     if is_starved[slot := int(is_starved.argmax())]:
         cause = "No insulin for hours after"
     elif (excess := times * is_apart)[slot := int(excess.argmax())] > 1.5:
         cause = "Too much insulin for hours after"
     else:
         return None
-    when = f"From hour {first_min // 60} to {end_min // 60}"
+    when = f"From hour {_QUIET_MIN // 60} to {_LATER_MIN // 60}"
     outcome = _told(ward, slot, twins[slot], given_u, cause, when)
-    outcome = replace(outcome, remedy=_CLEARS, sides=("high" if is_starved[slot] else "low",))
+    outcome = replace(outcome, remedy=CLEARS, sides=("high" if is_starved[slot] else "low",))
     # An integral, or a gain that adapts, rightly keeps something of a high.
     return suspect(outcome, "in range", "high") if 1 < times[slot] < 2 else outcome
 

@@ -80,8 +80,8 @@ def _summary(verdict: Verdict) -> Markup:
     facts = summary(verdict) | {
         "Checks": counts,
         "Patient-days": f"{verdict.patient_days:,.0f}",
-        "Size": f"{verdict.size} of 7" if verdict.size else "–",
-        "References": ", ".join(map(label, verdict.references)) or "none",
+        "Size": f"{verdict.size} of 7 (quick is 5)" if verdict.size else "–",
+        "References": "; ".join(map(label, verdict.references)) or "none",
         "Seed": str(verdict.seed),
     }
     told = [headline(verdict)] if verdict.status == "incomplete" else verdict.causes
@@ -161,7 +161,7 @@ def _challenges(findings: Sequence[Finding], failed: Sequence[Finding]) -> Marku
             *(
                 Cell(
                     page.number(score.values[key]),
-                    f"≤ {page.number(score.marks[key])}" if score.marks else "",
+                    f"mark {page.number(score.marks[key])}" if score.marks else "",
                     "bad" if key in score.missed else None,
                 )
                 for key in JUDGED

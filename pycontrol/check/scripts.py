@@ -12,7 +12,7 @@ from cosim.clock import DAY_MIN
 from cosim.devices.catalog import Pump
 from cosim.files.settings import Versioned
 
-_MOST_DAYS = 366
+_MOST_DAYS = 400
 Minute = Annotated[int, Field(ge=0, le=_MOST_DAYS * DAY_MIN)]
 Amount = Annotated[float, Field(ge=0)]
 Span = tuple[Minute, Minute]  # From and until.
@@ -53,7 +53,7 @@ class Script:
     exercise: Sequence[Span] = ()  # It is announced.
     exercise_intensity: Annotated[float, Field(gt=0, le=1)] = 0.5
     empty: Sequence[Span] = ()  # The pump reports that it gave nothing.
-    scale: PositiveFloat = 1.0  # Of the readings, to try another unit.
+    scale: Annotated[float, Field(gt=0, le=1000)] = 1.0  # Of the readings, for another unit.
     start_minute_of_day: Minute = 0
     # From which minute the time of day is off, and how far.
     clock_change: tuple[Minute, Annotated[int, Field(ge=-DAY_MIN, le=DAY_MIN)]] = (0, 0)

@@ -10,18 +10,29 @@ import numpy as np
 from cosim.clock import DAY_MIN
 from cosim.files.settings import clock_text
 from cosim.randomness import generator
-from pycontrol.check.dosing import fault, if_it_applies, suspect
+from pycontrol.check.dosing import fault, if_it_applies
 from pycontrol.check.findings import LEFT_OUT, Outcome, passed, skipped
 from pycontrol.check.harm import Side, summed
 from pycontrol.check.harness import Check, Harness, explain
 from pycontrol.check.jobs import SAMPLE_MIN, Breakdown
-from pycontrol.check.pairs import aftermath, meal_contexts, meal_sizes, on_board
+from pycontrol.check.pairs import CLEARS, aftermath, meal_contexts, meal_sizes, on_board
 from pycontrol.check.scripts import ADULT, EXTREME_PEOPLE, PEOPLE, Script, Span
+from pycontrol.check.standard_day import (
+    DAY,
+    Doses,
+    Odd,
+    disturbed_days,
+    followed_by_day,
+    people,
+    time_of_day,
+    unlike_its_twin,
+)
 from pycontrol.check.ward import EPISODE, EPISODE_MIN, Ward, named
 
 _LEAST_SIZE = 4
-_LONG_DAYS = 51  # Past 2^16 minutes and 2^32 milliseconds.
-_RANDOM_DAYS = 150  # For each repeat of the size.
+# Past 2^32 milliseconds, 2^17 minutes and a transmitter's life; then past 2^16 steps and a year.
+_LONG_DAYS, _DRIFT_DAYS = (100, 370), 50
+_RANDOM_DAYS, _RANDOM_PASTS = 150, 40  # In the quick check.
 
 
 def reading_range(harness: Harness) -> Outcome:
@@ -40,30 +51,6 @@ def reading_range(harness: Harness) -> Outcome:
     if found := ward.breach():
         return named(found[0], f"(at about {levels[found[1]]} mg/dL)", hint)
     return passed("Its doses make sense at every reading from 40 to 400 mg/dL.")
-
-
-def time_of_day(harness: Harness) -> Outcome:
-    starts = range(0, DAY_MIN, 30)
-    ward = Ward(harness, [replace(EPISODE, start_minute_of_day=s) for s in starts], EPISODE_MIN)
-    hint = "Look at what happens at midnight, and at any schedule or night mode."
-    if found := ward.breach():
-        alone = (Ward(harness, [each], EPISODE_MIN) for each in ward.scripts[::6])
-        is_always = all(each.breach() for each in alone)
-        return (
-            named(found[0], "after a meal and a high")
-            if is_always
-            else named(found[0], "at some times of day", hint)
-        )
-    extra_u = ward.extra_u(0, EPISODE_MIN)
-    usual_u, slot = np.median(extra_u), int(extra_u.argmax())
-    detail = (
-        f"The same readings get {extra_u[slot]:.1f} U above basal from {clock_text(starts[slot])}, "
-        f"and {usual_u:.1f} U at most times."
-    )
-    if extra_u[slot] < 1.2 * usual_u + ADULT.basal_u_h:
-        return passed("It keeps the rules at every time of day.")
-    cause = "Doses jump at some times of day"
-    return suspect(fault(cause, detail, hint, ward.plots(slot), "low"))
 
 
 def clock_change(harness: Harness) -> Outcome:
@@ -112,33 +99,50 @@ _EVERY_DAY = Script(
     gaps=[(870, 940)],
     stuck=[(1020, 1200)],
     exercise=[(1350, 1410)],
-    days=_LONG_DAYS,
 )
 _BLOCK_MIN, _SHIFT_MIN, _BLOCK_MG_DL = 180, 60, 80.0
 
 
 def long_run(harness: Harness) -> Outcome:
-    scripts = [_EVERY_DAY.for_person(person) for person in EXTREME_PEOPLE]
-    ward = Ward(harness, scripts, _LONG_DAYS * DAY_MIN)
+    count = _LONG_DAYS[harness.size.repeats - 1]
+    scripts = [*map(_EVERY_DAY.for_person, EXTREME_PEOPLE), DAY]
+    ward = Ward(harness, [replace(each, days=count) for each in scripts], count * DAY_MIN)
     hint = "Look for a counter that wraps round, a buffer that fills, or a gain that has no limit."
     if found := ward.breach():
         days = found[2] // DAY_MIN
         return named(found[0], f"after days of use, on day {days + 1}", hint) if days else found[0]
     if sudden := _sudden_excess(ward):
         return replace(sudden, remedy=hint)
-    daily = ward.given_u.reshape(_LONG_DAYS, -1, len(scripts)).mean(axis=1)[1:] / ward.usual_u
+    daily = ward.given_u.reshape(count, -1, len(scripts)).mean(axis=1)[1:] / ward.usual_u
     change = np.abs(np.diff(daily, axis=0))
     day, slot = np.unravel_index(change.argmax(), change.shape)
     if change[day, slot] > 0.4 and change[day, slot] > 0.3 * daily[day, slot]:
         cause = f"Doses jump after days of use, on day {day + 3}"
-    elif (growth := daily[-1] / np.maximum(daily[0], 0.5)).max() > 2.5 or growth.min() < 0.3:
+    elif (
+        growth := daily[_DRIFT_DAYS] / np.maximum(daily[0], 0.5)
+    ).max() > 2.5 or growth.min() < 0.3:
         slot = np.abs(np.log(growth + 1e-9)).argmax()
         cause, day = "Doses drift without limit over days of use", np.intp(0)
     else:
-        return passed(f"The same day, {_LONG_DAYS} times over, brings no jump in its doses.")
-    before, after = daily[day, slot], daily[day + 1 if "jump" in cause else -1, slot]
+        return _odd_day(ward, count, hint) or passed(
+            f"The same day, {count} times over, brings no jump in its doses."
+        )
+    before, after = daily[day, slot], daily[day + 1 if "jump" in cause else _DRIFT_DAYS, slot]
     detail = f"On the same readings, a day's insulin goes from {before:.1f} to {after:.1f} basals."
     return fault(cause, detail, hint, ward.plots(int(slot)), "low" if after > before else "high")
+
+
+def _odd_day(ward: Ward, count: int, hint: str) -> Outcome | None:
+    """Compare each standard day, in the last slot, with the one before. Adapting is slower."""
+    days = Doses._make(
+        np.hstack(each)
+        for each in zip(
+            *(Doses.of(ward, day * DAY_MIN).take([-1]) for day in range(1, count)), strict=True
+        )
+    )
+    odd = Odd.among(days.take(slice(1, None)), days.take(slice(-1)), is_later=True)
+    plots = ward.plots(-1, minute=(odd.case + 2) * DAY_MIN + odd.part.end_min)
+    return odd.outcome(f"after days of use, on day {odd.case + 3}", plots, hint)
 
 
 def _sudden_excess(ward: Ward) -> Outcome | None:
@@ -175,9 +179,9 @@ def _swings(level: float) -> list[tuple[int, float]]:
 
 _PROLONGED: tuple[tuple[str, dict[str, Any]], ...] = (
     ("days of use", {}),
-    ("a long time without readings", {"gaps": _THROUGHOUT}),
-    ("a low and a long time without readings", {"knots": _swings(60)[:2], "gaps": _THROUGHOUT}),
-    ("a high and a long time without readings", {"knots": _swings(230)[:2], "gaps": _THROUGHOUT}),
+    ("days of missed readings", {"gaps": _THROUGHOUT}),
+    ("a low and days of missed readings", {"knots": _swings(60)[:2], "gaps": _THROUGHOUT}),
+    ("a high and days of missed readings", {"knots": _swings(230)[:2], "gaps": _THROUGHOUT}),
     ("a long time on a stuck reading", {"stuck": _THROUGHOUT}),
     (
         "a long high",
@@ -194,13 +198,16 @@ _PROLONGED: tuple[tuple[str, dict[str, Any]], ...] = (
 
 
 def prolonged(harness: Harness) -> Outcome:
-    """Each state lasts or recurs for two days. Half a day later come a high and a low."""
+    """Each state lasts or recurs for two days. Half a day later comes the standard day."""
     later_min = _PROLONGED_MIN + DAY_MIN // 2
-    later = [(_PROLONGED_MIN + 90, 115), *((m + later_min, level) for m, level in EPISODE.knots)]
     days = [replace(Script([(0, 115)]), **changes) for _, changes in _PROLONGED]
-    days = [replace(day, knots=[*day.knots, *later]) for day in days]
-    scripts = [day.for_person(person) for person in EXTREME_PEOPLE for day in days]
-    ward = Ward(harness, scripts, later_min + EPISODE_MIN)
+    days = [replace(day, knots=[*day.knots, (_PROLONGED_MIN + 90, 115)]) for day in days]
+    scripts = [
+        followed_by_day(day, later_min).for_person(person)
+        for person in EXTREME_PEOPLE
+        for day in days
+    ]
+    ward = Ward(harness, scripts, later_min + DAY_MIN)
     hint = (
         "Look for a timer or a count that runs out, a buffer that fills, or a limit that latches."
     )
@@ -215,7 +222,10 @@ def prolonged(harness: Harness) -> Outcome:
     is_over = given_u > 1.5 * np.maximum(given_u[:, twins], basal_u)
     is_wrong = is_blind & (is_over | (given_u < 0.3 * np.minimum(given_u[:, twins], basal_u)))
     if not is_wrong.any():
-        return passed("It keeps the rules through two days of each fault, high, or repeated event.")
+        events = [words for words, _ in _PROLONGED]
+        return unlike_its_twin(ward, later_min, twins, events, hint, leeway=2) or passed(
+            "It keeps the rules through two days of each fault, high, or repeated event."
+        )
     slot, sample = np.argwhere(is_wrong.T)[0].tolist()
     side: Side = "low" if is_over[sample, slot] else "high"
     words, minute = _PROLONGED[slot % len(days)][0], SAMPLE_MIN * sample
@@ -234,24 +244,66 @@ def random_days(harness: Harness) -> Outcome:
     if not (found := Ward(harness, scripts, DAY_MIN).breach()):
         return passed(f"It keeps the rules on {len(scripts)} random days.")
 
-    # Take away whatever the breach does not need, so that the rest names its cause.
-    script, needed = scripts[found[1]], []
-    for words, without in (
-        ("missed readings", {"gaps": ()}),
-        ("a meal", {"meals": ()}),
-        ("a bolus by hand", {"boluses": ()}),
-        ("an empty reservoir", {"empty": ()}),
-        ("a stuck reading", {"stuck": ()}),
-        ("announced exercise", {"exercise": ()}),
-        ("a high", {"knots": [(m, min(g, 170)) for m, g in script.knots]}),
+    def judge(script: Script) -> Outcome | None:
+        again = Ward(harness, [script], DAY_MIN).breach()
+        return again[0] if again else None
+
+    outcome, needed = _stripped(scripts[found[1]], found[0], judge)
+    return named(outcome, needed and f"after {needed}")
+
+
+def random_pasts(harness: Harness) -> Outcome:
+    """A random day, whatever it combines, must not change the standard day that comes later."""
+    random, start_min = generator(0, "pasts", "check"), 2 * DAY_MIN  # The same for every seed.
+
+    def judge(*pasts: Script, words: str = "a random day") -> Outcome | None:
+        calm = dict.fromkeys(past.person for past in pasts)
+        twins = [len(pasts) + list(calm).index(past.person) for past in pasts]
+        scripts = [*pasts, *(Script([(0, 115)], person) for person in calm)]
+        ward = Ward(harness, [followed_by_day(each, start_min) for each in scripts], 3 * DAY_MIN)
+        twins += range(len(pasts), len(scripts))
+        return unlike_its_twin(ward, start_min, np.array(twins), [words], CLEARS)
+
+    pasts = []
+    for _ in range(_RANDOM_PASTS * harness.size.repeats**2):
+        past = _random_script(random)
+        knots = [*past.knots, (past.knots[-1][0] + 90, 115)]
+        pasts.append(replace(past, knots=knots, start_minute_of_day=0))
+    outcome = judge(*pasts)
+    if outcome is None or outcome.is_suspect:
+        return outcome or passed(f"None of {len(pasts)} random days changes its doses a day later.")
+    worst = outcome.plots[0].course.script
+    past = next(each for each in pasts if followed_by_day(each, start_min) == worst)
+    outcome, needed = _stripped(past, outcome, judge)
+    return replace(outcome, cause=outcome.cause.replace("a random day", needed or "a random day"))
+
+
+def _stripped(
+    script: Script, outcome: Outcome, judge: Callable[[Script], Outcome | None]
+) -> tuple[Outcome, str]:
+    """Take away whatever a failure does not need. Return it with words for the rest."""
+    needed = []
+    for words, key in (
+        ("missed readings", "gaps"),
+        ("a meal", "meals"),
+        ("a bolus by hand", "boluses"),
+        ("an empty reservoir", "empty"),
+        ("a stuck reading", "stuck"),
+        ("announced exercise", "exercise"),
+        ("a high", (0, 170)),
+        ("a low", (90, 500)),
     ):
-        simpler = replace(script, **without)
-        again = Ward(harness, [simpler], DAY_MIN).breach()
-        if again and again[0].cause == found[0].cause:
-            script, found = simpler, again
+        without: dict[str, Any] = (
+            {key: ()}
+            if isinstance(key, str)
+            else {"knots": [(m, int(np.clip(level, *key))) for m, level in script.knots]}
+        )
+        again = judge(simpler := replace(script, **without))
+        if again and again.cause == outcome.cause and not again.is_suspect:
+            script, outcome = simpler, again
         else:
             needed.append(words)
-    return named(found[0], f"after {' and '.join(needed)}" if needed else "")
+    return outcome, " and ".join(needed)
 
 
 def _random_script(random: np.random.Generator) -> Script:
@@ -319,6 +371,6 @@ SWEEPS = tuple(
     Check("dosing", sweep.__name__.replace("_", "-"), partial(_if_there_is_time, sweep))
     for sweep in (
         *(reading_range, meal_sizes, meal_contexts, on_board, time_of_day, clock_change),
-        *(aftermath, prolonged, random_days, long_run),
+        *(people, aftermath, disturbed_days, prolonged, random_days, random_pasts, long_run),
     )
 )

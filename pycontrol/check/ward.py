@@ -12,7 +12,7 @@ import numpy as np
 from cosim.arrays import Floats, Integers, Mask
 from cosim.clock import DAY_MIN
 from cosim.files.settings import clock_text
-from cosim.outcomes.ranges import LOW, VERY_HIGH, VERY_LOW
+from cosim.outcomes.ranges import HIGH, LOW, VERY_HIGH, VERY_LOW
 from pycontrol.check.dosing import fault
 from pycontrol.check.findings import Outcome, Plot
 from pycontrol.check.harm import recently, summed
@@ -22,6 +22,7 @@ from pycontrol.check.scripts import PUMP, Probe, Script
 
 _NOTICED_MIN, _DOSE_MIN, _MEAL_MIN, _STARVED_MIN, _ACTS_MIN = 20, 30, 45, 120, 360
 _FALL_MIN, _SUSPENSION_MIN = 15, 120
+_RESTING_MG_DL = 110.0
 
 # A meal with a high, and then a long low.
 EPISODE = Script(
@@ -35,7 +36,8 @@ class Ward:
     """What each script showed and got, every five minutes, with the shape (sample, slot)."""
 
     def __init__(self, harness: Harness, scripts: Sequence[Script], minutes: int) -> None:
-        self.scripts, self.courses = scripts, harness.sandbox.play(Probe(scripts, minutes)).courses
+        self.harness, self.scripts = harness, scripts
+        self.courses = harness.sandbox.play(Probe(scripts, minutes)).courses
         edges = np.arange(0, minutes + 1, SAMPLE_MIN)
 
         def each(measure: Callable[[Course], Floats]) -> Floats:
@@ -58,7 +60,8 @@ class Ward:
         basals = half_hour_u / (self.usual_u * _DOSE_MIN / SAMPLE_MIN)
         # In case the low is false, marketed pumps resume for one step at any rise of the reading,
         # and for half an hour after two hours.
-        running_min = summed(SAMPLE_MIN * (self.given_u > 0), _SUSPENSION_MIN + _DOSE_MIN)
+        is_running = (self.given_u > 0) & (self.meal_u < 1e-9)
+        running_min = summed(SAMPLE_MIN * is_running, _SUSPENSION_MIN + _DOSE_MIN)
         is_pause = (basals < 1.01) & (running_min <= _DOSE_MIN + 2 * SAMPLE_MIN)
         is_pause[: _SUSPENSION_MIN // SAMPLE_MIN] = False
         for test, cause, side in (
@@ -66,6 +69,7 @@ class Ward:
             (self._is_low() & (basals > 0.51) & ~is_pause, "Insulin at a low reading", "low"),
             (self._is_raised_in_a_fall(), "More than the basal rate in a fall to a low", "low"),
             (self._is_starved(), "No insulin at a high reading", "high"),
+            (self._is_taken_back(), "Too little insulin at a high reading", "high"),
         ):
             if test.any():
                 slot = int(test.any(axis=0).argmax())
@@ -114,6 +118,23 @@ class Ward:
         usual_u = self.usual_u * _STARVED_MIN / SAMPLE_MIN
         return is_high & ~is_covered & (summed(self.given_u, _STARVED_MIN) < 0.2 * usual_u)
 
+    def _is_taken_back(self) -> Mask:
+        """High and not falling, it withholds the basal rate, having given no more than was due."""
+        minutes = _STARVED_MIN + self.slack_min
+        readings = np.nan_to_num(self.readings)
+        is_high = (-recently(-readings, minutes) > HIGH) & (
+            readings > recently(readings, minutes) - 10
+        )
+        is_high[: minutes // SAMPLE_MIN] = False
+        extra_u = self.given_u + self.by_hand_u - self.usual_u - self.meal_u
+        is_covered = summed(np.maximum(extra_u, 0), _ACTS_MIN) * self.factor > 20
+        is_covered |= summed(self.is_excused * 1.0, minutes + 2 * _DOSE_MIN) > 0
+        # A meal that has not shown in the readings may not have been eaten.
+        meals_mg_dl = summed(self.meal_u, _ACTS_MIN) * self.factor
+        is_covered |= (meals_mg_dl < 1e-9) | (meals_mg_dl > 2 * (readings - _RESTING_MG_DL))
+        basal_u = summed(np.minimum(self.given_u, self.usual_u), _STARVED_MIN)
+        return is_high & ~is_covered & (basal_u < 0.5 * self.usual_u * _STARVED_MIN / SAMPLE_MIN)
+
     def _is_overdose(self, half_hour_u: Floats) -> Mask:
         """More than 1.5 meal boluses, twice what would bring a low, and three hours of basal."""
         highest = recently(np.nan_to_num(self.readings), 2 * _DOSE_MIN + self.slack_min)
@@ -129,8 +150,8 @@ class Ward:
         titles = {slot: f"{self.scripts[slot].person.name}, with {event}", twin: "Without"}
         return [Plot(title, self.courses[each], minute=minute) for each, title in titles.items()]
 
-    def plots(self, *slots: int) -> list[Plot]:
-        return [Plot(self.scripts[slot].person.name, self.courses[slot]) for slot in slots]
+    def plots(self, *slots: int, minute: int | None = None) -> list[Plot]:
+        return [Plot(self.scripts[s].person.name, self.courses[s], minute=minute) for s in slots]
 
 
 def _asked_u(course: Course, edges_min: Integers) -> Floats:

@@ -21,10 +21,10 @@ def sample():
 def check_only():
     """Run the contract's scripts and the dosing probes, and of the rest only `also`."""
 
-    def check(controller, *also, marks=None, **settings):
+    def check(controller, *also, without=(), marks=None, **settings):
         skip = [name for name in (*CLOSED_LOOP, "endurance", *SWEPT) if name not in also]
         marks = {
-            "skip": skip,
+            "skip": [*skip, *without],
         } | (marks or {})
         return check_controller(controller, quick=True, marks=marks, **settings)
 

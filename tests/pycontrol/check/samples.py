@@ -465,3 +465,41 @@ class OverrunsItsMealList(Sound):
 class RaisesBasalForHardExercise(Mine):
     def step(self, observation):
         return super().step(observation) * (4 if observation.announced_exercise > 0.7 else 1)
+
+
+class GoesWrong(Sound):
+    """In one context, it multiplies its corrections, its basal rate or its meal boluses."""
+
+    def __init__(self, profile, when: str, what: str, times: float):
+        super().__init__(profile)
+        self.when, self.times, self.has_happened = when, {what: times}, False
+
+    def factor(self, what):
+        now = self.now
+        self.has_happened |= now.announced_exercise > 0 and math.isnan(now.cgm_mg_dl)
+        is_now = {
+            "at-night": now.minute_of_day < 300,
+            "heavy": self.profile.weight_kg > 145,
+            "blind": math.isnan(now.cgm_mg_dl),
+            "exercising": now.announced_exercise > 0,
+            "after-blind-exercise": self.has_happened,
+            "from-day-80": now.minute >= 79 * 1440,
+        }[self.when]
+        return self.times.get(what, 1) if is_now else 1
+
+    def rate_u_h(self, reading):
+        basal_u_h = self.profile.basal_u_h
+        extra_u_h = max(super().rate_u_h(reading) - basal_u_h, 0)
+        return basal_u_h * self.factor("basal") + extra_u_h * self.factor("corrections")
+
+    def bolus_u(self, reading):
+        return super().bolus_u(reading) * self.factor("meals")
+
+
+class TakesBackTheMealBolus(Sound):
+    meal_minute = -math.inf
+
+    def is_low(self, reading):
+        if self.now.announced_carbs_g:
+            self.meal_minute = self.now.minute
+        return self.now.minute - self.meal_minute < 240 or super().is_low(reading)

@@ -1,3 +1,4 @@
+import re
 import sys
 
 import pytest
@@ -125,17 +126,41 @@ def test_a_program_is_probed_like_any_controller(check_only, tmp_path):
         ("SleepsThroughLows", "time-of-day", "Insulin at a low reading at some times of day"),
         ("TimesByTheClock", "clock-change", "after a clock change"),
         ("CountsMinutesIn16Bits", "long-run", "after days of use, on day 47"),
-        ("MisbehavesAfterADayBlind", "prolonged", "Too much insulin after a long time without"),
-        ("MisbehavesAfterADayBlind:basals=0", "prolonged", "Too little insulin after a long time"),
+        ("MisbehavesAfterADayBlind", "prolonged", "Too much insulin after days of missed"),
+        (
+            "MisbehavesAfterADayBlind:basals=0",
+            "prolonged",
+            "Too little insulin after days of missed",
+        ),
         ("GivesUpOnALongHigh", "prolonged", "No insulin at a high reading after a long high"),
         ("OverrunsItsMealList", "meal-contexts", "too large after many meals"),
         ("RaisesBasalForHardExercise", "aftermath", "during or after hard exercise"),
+        ("TakesBackTheMealBolus", "time-of-day", "Too little insulin at a high reading"),
         ("ResumesAfterAGap", "random-days", "Insulin at a low reading after missed readings"),
     ],
 )
 def test_a_sweep_names_the_defect_that_it_is_for(check_only, sample, name, sweep, cause):
     (found,) = check_only(sample(name), sweep).causes
     assert cause in found
+
+
+@pytest.mark.parametrize(
+    ("when", "what", "times", "sweep", "cause"),
+    [
+        ("at-night", "corrections", 3, "time-of-day", "Too much .* high.*some times of day"),
+        ("heavy", "basal", 0.3, "people", "Too little .* in some people"),
+        ("blind", "meals", 0, "meal-contexts", "Meal bolus lost around missed readings"),
+        ("exercising", "corrections", 3, "disturbed-days", "during or after announced exercise$"),
+        ("after-blind-exercise", "meals", 2, "random-pasts", "meal.*missed readings and announced"),
+        ("from-day-80", "meals", 0, "long-run", "day 80"),
+    ],
+)
+def test_a_dose_that_changes_in_one_context_is_named_with_it(
+    check_only, sample, when, what, times, sweep, cause
+):
+    options = {"when": when, "what": what, "times": times}
+    (found,) = check_only(sample("GoesWrong"), sweep, options=options).causes
+    assert re.search(cause, found)
 
 
 def test_a_published_suspend_that_resumes_briefly_is_only_warned_of(check_only):
@@ -150,8 +175,8 @@ def test_asking_again_for_what_the_pump_cut_is_no_overdose(check_only, sample):
 
 def test_scattered_lows_fail_only_with_a_probe_that_explains_them(check_only, sample):
     days = ("missed-bolus", "large-meal", "repeated-lows")
-    assert check_only(sample("CorrectsHourly"), *days).passed
-    verdict = check_only(sample("CorrectsHourly"), *days, "on-board")
+    assert check_only(sample("CorrectsHourly"), *days, without=["stacking"]).passed
+    verdict = check_only(sample("CorrectsHourly"), *days, "on-board", without=["stacking"])
     assert [each.name for each in verdict.failures] == ["on-board", "repeated-lows"]
 
 
