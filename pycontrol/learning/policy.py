@@ -26,7 +26,7 @@ from pycontrol.protocol import Controller, Needs
 Arrays = dict[str, np.ndarray]
 
 
-VERSION = 1
+VERSION = 2  # Version 1 lacks `function`, and its recipe may have the first format.
 SHIPPED_FOLDER = Path(__file__).with_name("policies")
 _REMEDY = "Copy it again, or train it again."
 

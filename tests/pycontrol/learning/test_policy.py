@@ -50,8 +50,8 @@ def test_weights_from_elsewhere_and_a_newer_version_are_refused(sample, tmp_path
     save_file({"weight": np.zeros(3)}, path := tmp_path / "other.safetensors")
     with pytest.raises(InputError, match="not a glucofmu policy"):
         Policy.read(path)
-    described(Policy.read(sample), version=2).write(path)
-    with pytest.raises(InputError, match=r"version 2.*Upgrade"):
+    described(Policy.read(sample), version=3).write(path)
+    with pytest.raises(InputError, match=r"version 3.*Upgrade"):
         Policy.read(path)
 
 
