@@ -1,10 +1,10 @@
 """Sections that break a trial's outcomes down: by period, by target met, and by failure."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
-import pandas as pd
 from markupsafe import Markup
 
 from cosim.clock import DAY_MIN
@@ -15,7 +15,7 @@ from cosim.outcomes.scoring import Scoring
 from cosim.reports import page
 from cosim.reports.metrics import Metric, metrics
 from cosim.reports.page import Cell
-from cosim.reports.sections import Arm, arm_name
+from cosim.reports.sections import Arm, arm_name, mean_and_sd
 from cosim.reports.svg import Axis, Chart, round_axis
 from cosim.traces import HIGHEST_MG_DL, LOWEST_MG_DL
 
@@ -46,6 +46,7 @@ def targets_met(arms: Sequence[Arm]) -> Markup:
 
 def by_period(arms: Sequence[Arm], scoring: Scoring) -> Markup:
     about, rows, series = metrics(arms[0].unit), list[_Row](), []
+    unmarked = {k: replace(about[k], target=None) for k in _BY_PERIOD}  # Targets are for a day.
     for period in scoring.periods:
         if period.each_days:
             charts = (partial(_over_parts, arms, period.name, k, about[k]) for k in _BY_PERIOD[:2])
@@ -57,7 +58,7 @@ def by_period(arms: Sequence[Arm], scoring: Scoring) -> Markup:
             continue
         for i, arm in enumerate(arms):
             people = independent_values(arm.runs, [f"{k}_{period.name}" for k in _BY_PERIOD])
-            cells = (_spread(about[k], people[f"{k}_{period.name}"]) for k in _BY_PERIOD)
+            cells = (mean_and_sd(unmarked[k], people[f"{k}_{period.name}"]) for k in _BY_PERIOD)
             rows.append(
                 [period_in_words(period.name).capitalize() * (i == 0), _name(arm, arms), *cells]
             )
@@ -159,7 +160,3 @@ def _with_and_without(arms: Sequence[Arm]) -> Markup:
 
 def _name(arm: Arm, arms: Sequence[Arm]) -> Cell:
     return Cell(arm_name(arm, arms), color=arm.color)
-
-
-def _spread(metric: Metric, values: "pd.Series[float]") -> Cell:
-    return Cell(metric.show(values.mean()), f"± {metric.show(values.std())}" * (len(values) > 1))

@@ -10,7 +10,7 @@ import pandas as pd
 from markupsafe import Markup
 
 from cosim.clock import DAY_MIN
-from cosim.cohorts.cohort import MEMBER_PREFIX
+from cosim.cohorts.cohort import are_one_person
 from cosim.outcomes.comparison import Estimate, estimate, independent_values, paired_differences
 from cosim.reports import page
 from cosim.reports.glucose_charts import (
@@ -112,7 +112,7 @@ def summary(arms: Sequence[Arm]) -> Markup:
     rows = [
         [
             Cell(arm.controller, f"on {arm.model}" if several_models else "", color=arm.color),
-            *(_mean_and_sd(arm, name) for name in _HEADLINE),
+            *(mean_and_sd(shown[name], arm.patients[name]) for name in _HEADLINE),
             _failures(arm),
         ]
         for arm in arms
@@ -120,7 +120,10 @@ def summary(arms: Sequence[Arm]) -> Markup:
     everything = page.table(
         ["Metric", *(Cell(arm_name(arm, arms), color=arm.color) for arm in arms)],
         (
-            [Cell(metric.label, metric.unit), *(_mean_and_sd(arm, name) for arm in arms)]
+            [
+                Cell(metric.label, metric.unit),
+                *(mean_and_sd(metric, a.patients[name]) for a in arms),
+            ]
             for name, metric in shown.items()
         ),
     )
@@ -143,11 +146,7 @@ def what_people_did(arms: Sequence[Arm]) -> Markup:
     rows = []
     for arm in arms:
         people = independent_values(arm.runs, list(_DONE))
-        means, sds = people.mean(), people.std()
-        cells = (
-            Cell(about.show(means[name]), f"± {about.show(sds[name])}" * (len(people) > 1))
-            for name, about in _DONE.items()
-        )
+        cells = (mean_and_sd(about, people[name]) for name, about in _DONE.items())
         rows.append([Cell(arm_name(arm, arms), color=arm.color), *cells])
     return page.section(
         "What the people did",
@@ -200,7 +199,7 @@ def differences(arms: Sequence[Arm]) -> Markup:
     few, shown = len(arms) <= _MOST_FOR_ALL_PAIRS, metrics(arms[0].unit)
     pairs = list(combinations(arms, 2)) if few else [(arms[0], arm) for arm in arms[1:]]
     names = arms[0].runs["patient"].unique()
-    is_ensemble = len(names) > 1 and all(name.startswith(MEMBER_PREFIX) for name in names)
+    is_ensemble = len(names) > 1 and are_one_person(names)
     compare = _spread_of_members if is_ensemble else paired_differences
     found = [
         (f"{b.controller} − {a.controller}", b.color, compare(b.runs, a.runs, _COMPARED))
@@ -295,8 +294,7 @@ def _span(arms: Sequence[Arm], name: str) -> tuple[float, float]:
     return max(0, min(ends)), min(100, max(ends))
 
 
-def _mean_and_sd(arm: Arm, name: str) -> Cell:
-    metric, values = metrics(arm.unit)[name], arm.patients[name]
+def mean_and_sd(metric: Metric, values: "pd.Series[float]") -> Cell:
     sd = values.std()
     return metric.cell(values.mean(), "" if np.isnan(sd) else f"± {metric.show(sd)}")
 
