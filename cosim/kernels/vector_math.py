@@ -55,10 +55,13 @@ lower_builtin(reinterpret, types.Number)(lower_reinterpret)
 
 @inlined
 def _polynomial(x: float, coefficients: tuple[float, ...]) -> float:
-    total = coefficients[len(coefficients) - 1] * x + coefficients[len(coefficients) - 2]
-    for k in range(len(coefficients) - 3, -1, -1):
-        total = total * x + coefficients[k]
-    return total
+    """Even and odd powers are summed side by side, which halves the wait for the result."""
+    square, last = x * x, len(coefficients) - 1
+    above = coefficients[last] * square + coefficients[last - 2]
+    total = coefficients[last - 1] * square + coefficients[last - 3]
+    for k in range(last - 4, -1, -1):
+        total, above = above * square + coefficients[k], total
+    return above * x + total
 
 
 @inlined

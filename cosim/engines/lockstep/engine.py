@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cosim.arrays import Floats, Mask, PerPatient
+from cosim.arrays import Floats, Mask, PerPatient, aligned_zeros
 from cosim.engines.lockstep.kernel import (
     DIVERGED,
     FAULTS,
@@ -14,7 +14,6 @@ from cosim.engines.lockstep.kernel import (
     LANES,
     MOST_ROUNDS,
     MOST_SUBSTEPS,
-    STRIDE_MIN,
 )
 from cosim.engines.lockstep.plan import Plan, equations_of, make_plan
 from cosim.engines.protocol import Patients
@@ -25,7 +24,6 @@ from cosim.errors import InputError, SimulationError, suggest
 from cosim.models.interface import INPUTS, REQUIRED_INPUTS
 from cosim.models.model import Port
 
-_STABLE_RATE = 2.4  # Per step. The third-order method is stable up to 2.51.
 _ROUNDS, _AVERAGED = 20, 6
 _PERTURBATION = 1e-7
 
@@ -61,7 +59,8 @@ class LockstepEngine:
         self._memory = self._start_memory = np.empty((0, 0, LANES))
         self._inputs: Floats | None = None
         self._active: Mask | None = None
-        self.glucose_mg_dl = self._start_glucose.copy()
+        self.glucose_mg_dl = aligned_zeros(*self._start_glucose.shape)
+        self.glucose_mg_dl[:] = self._start_glucose
         if self._model.starts_at_rest:
             self._start_at_rest()
 
@@ -84,7 +83,7 @@ class LockstepEngine:
                     f"{self._model.name} refuses the parameters of patient "
                     f"'{self._names[refused.argmax()]}': {message.rstrip('. ')}."
                 )
-        slots = np.flatnonzero(which)
+        (slots,) = which.nonzero()
         self.glucose_mg_dl[:, slots] = self._start_glucose[:, slots]
         if self._plan is None:
             self._unloaded = {
@@ -246,13 +245,8 @@ class LockstepEngine:
         values = (
             self._fixed | self._starts | dict(zip(kernel.coefficients, coefficients, strict=True))
         )
-        steps_per_min = _stable_steps_per_min(kernel.slopes_per_min, values, scales)
-        rows = [
-            *(self._unloaded[state] for state in kernel.states),
-            *coefficients,
-            np.ceil(steps_per_min),
-            steps_per_min * STRIDE_MIN <= 1,
-        ]
+        pace = kernel.pace(_fastest_rate_per_min(kernel.slopes_per_min, values, scales))
+        rows = [*(self._unloaded[state] for state in kernel.states), *coefficients, *pace]
         self._memory, self._start_memory = _in_blocks(np.array(rows)), _in_blocks(starts)
         self._plan = plan
         return plan
@@ -263,10 +257,10 @@ def _reader(node: Node) -> Callable[[Mapping[str, Any]], list[Any]]:
     return evaluator([node])
 
 
-def _stable_steps_per_min(
+def _fastest_rate_per_min(
     slopes_per_min: Mapping[str, Node], values: Mapping[str, Any], scales: Floats
 ) -> PerPatient:
-    """Return how many steps a minute, not rounded, keep each patient's fastest mode stable.
+    """Return the rate of each patient's fastest mode.
 
     Power iteration finds that mode at `values`. `scales` has the shape (state, patient).
     """
@@ -287,15 +281,13 @@ def _stable_steps_per_min(
             direction /= growths[-1]
         rate_per_min = np.prod(growths[-_AVERAGED:], axis=0) ** (1 / _AVERAGED)
     # Where no rate is found, as at a kink, the error control finds the step by itself.
-    return np.clip(np.nan_to_num(rate_per_min, posinf=0) / _STABLE_RATE, 1e-3, 4096)
+    return np.clip(np.nan_to_num(rate_per_min, posinf=0), 1e-3, 10_000)
 
 
 def _in_blocks(rows: Floats) -> Floats:
     """Return (block, row, lane), starting on a cache line. Spare lanes repeat the last patient."""
     padded = np.pad(rows, ((0, 0), (0, -rows.shape[1] % LANES)), mode="edge")
     blocks = padded.reshape(len(rows), -1, LANES).swapaxes(0, 1)
-    spacious = np.empty(blocks.size + 8)
-    offset = -spacious.ctypes.data % 64 // 8
-    aligned = spacious[offset : offset + blocks.size].reshape(blocks.shape)
+    aligned = aligned_zeros(*blocks.shape)
     aligned[:] = blocks
     return aligned

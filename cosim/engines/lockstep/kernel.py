@@ -7,11 +7,14 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from types import ModuleType
+from typing import NamedTuple
 
+import numpy as np
 from filelock import FileLock
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 
 from cosim.arrays import Floats, Mask
+from cosim.engines.lockstep.sums import collect_terms
 from cosim.equations.expression import ONE, TIME, Node, apply, in_order, name, number
 from cosim.equations.system import System
 from cosim.files.output import write_text
@@ -19,7 +22,7 @@ from cosim.paths import kernel_dir
 
 LANES = 8  # Two AVX2 registers. With fewer, latency shows; with more, registers run out.
 MOST_SUBSTEPS = 32_768
-GROUP_MIN, STRIDE_MIN = 5, 5 / 3  # Up to five minutes of steady inputs are taken in three steps.
+GROUP_MIN = 5  # Up to this many minutes of steady inputs are taken in fewer, longer steps.
 TOLERANCE = 2e-3  # For each state's error estimate, relative to its size plus its nominal value.
 CROSSING_TOLERANCE = 2e-4  # Where a state sets off events, its errors also move them in time.
 FAULTS, DIVERGED, FIRST_CHECK = 1 << 16, 1, 2
@@ -70,14 +73,67 @@ _FORMATS = {
 }
 
 
+class Method(NamedTuple):
+    """A third-order Runge-Kutta step of h from x, for the slope f:
+
+    x += damping h f(x)
+    a = early h f(x);  b = middle h f(x + a);  c = last h f(x + b)
+    x += of_rest (a + c) + of_late b
+
+    a + c - balance b vanishes to second order, and so measures the error.
+    """
+
+    damping: float
+    early: float
+    middle: float
+    last: float
+    of_rest: float
+    of_late: float
+    balance: float
+    tolerance: float  # Of that measure, as a multiple of the one for the error.
+
+
+RALSTON = Method(0.0, 1 / 2, 3 / 4, 1.0, 4 / 9, 4 / 9, 2.0, 9 / 4)
+# It solves the same order conditions, and adds 0.0187 z⁴ to the stability polynomial. That nearly
+# gives the longest stable range of four stages, and still damps each fast mode by a tenth.
+STABILISED = Method(
+    damping=0.18195491574245415,
+    early=0.42925834086405407,
+    middle=0.5450665088527813,
+    last=1.5911029973230943,
+    of_rest=0.2760649551387069,
+    of_late=0.47754561661618555,
+    balance=3.7066326867880153,
+    tolerance=3 / 4,  # Stricter, since it barely damps what a jump in an input sets off.
+)
+# The longest step of each, in time constants of the fastest mode. They are stable to 2.51 and 5.91.
+_LONGEST, _LONGEST_STABILISED = 2.4, 5.85
+
+
+class Pace(NamedTuple):
+    """How each patient is stepped, unless the error estimate asks for more."""
+
+    steps_per_min: Floats
+    steady_share: Floats  # Of those steps, in a group of minutes with steady inputs.
+    is_stiff: Mask  # And so takes the stabilised method.
+
+
 @dataclass(frozen=True)
 class Kernel:
-    """Its memory has a row for each state and coefficient, the least substeps, and the stride."""
+    """Its memory has a row for each state and coefficient, and then those of a `Pace`."""
 
     states: tuple[str, ...]
     coefficients: Mapping[str, Node]
     slopes_per_min: Mapping[str, Node]  # In terms of those coefficients.
     advance: Callable[[Floats, Floats, Mask, Floats], int]
+    has_events: bool
+
+    def pace(self, rate_per_min: Floats) -> Pace:
+        """Return the fewest steps that keep modes of these rates stable."""
+        is_stiff = (rate_per_min > _LONGEST) & (not self.has_events)
+        needed = rate_per_min / np.where(is_stiff, _LONGEST_STABILISED, _LONGEST)
+        share = np.where(is_stiff, 4 / GROUP_MIN, 3 / GROUP_MIN)
+        return Pace(np.ceil(needed), np.where(needed <= share, share, 1.0), is_stiff)
 
 
 def make_kernel(
@@ -100,13 +156,18 @@ def make_kernel(
     timed = [margin for margin in system.margins if margin.names & moving == {TIME}]
     margins = timed + [margin for margin in system.margins if margin not in timed]
     hoister = Hoister([*states, *inputs])
-    parts = {"slopes": slopes_per_min.values(), "updates": updates.values(), "outputs": outputs}
+    slope_trees = list(slopes_per_min.values())
+    if len(timed) == len(margins):  # Or rounding could tip a state that rests on its threshold.
+        late = [state for state, slope in slopes_per_min.items() if _is_slow(slope, moving)]
+        slope_trees = collect_terms(slope_trees, {*states, *inputs}, late)
+    parts = {"slopes": slope_trees, "updates": updates.values(), "outputs": outputs}
     parts["measures"] = [*margins, *system.guesses.values(), system.is_solved]
     trees = {part: [hoister.rewrite(node) for node in nodes] for part, nodes in parts.items()}
     rows = {name: row for row, name in enumerate([*states, *hoister.coefficients])}
     leaves = {name: f"load(block, {row})" for name, row in rows.items()}
     leaves |= {name: f"load(point, {rows[name]})" for name in slopes_per_min}
     leaves |= {name: f"load(given, {row})" for row, name in enumerate(inputs)}
+    tolerance = tolerance or (TOLERANCE if len(timed) == len(margins) else CROSSING_TOLERANCE)
     source = _template().render(
         **{part: _code(nodes, leaves) for part, nodes in trees.items()},
         updated_rows=[rows[state] for state in updates],
@@ -121,20 +182,29 @@ def make_kernel(
         chatter_slack_min=CHATTER_SLACK_MIN,
         most_rounds=MOST_ROUNDS,
         most_attempts=4 * MOST_SUBSTEPS,
-        ports=list(inputs.values()),
+        ports=tuple(inputs.values()),
         least_row=len(rows),
-        nominals=nominals,
+        nominals=list(map(float, nominals)),
         lanes=LANES,
-        tolerance=tolerance or (TOLERANCE if len(timed) == len(margins) else CROSSING_TOLERANCE),
         most_substeps=MOST_SUBSTEPS,
         group_min=GROUP_MIN,
-        stride_min=STRIDE_MIN,
+        usual=RALSTON._replace(tolerance=RALSTON.tolerance * tolerance),
+        stiff=STABILISED._replace(tolerance=STABILISED.tolerance * tolerance),
         faults=FAULTS,
         diverged=DIVERGED,
         first_check=FIRST_CHECK,
     )
     slopes = dict(zip(slopes_per_min, trees["slopes"], strict=True))
-    return Kernel(states, hoister.coefficients, slopes, _compile(source))
+    return Kernel(states, hoister.coefficients, slopes, _compile(source), system.needs_iteration)
+
+
+def _is_slow(root: Node, moving: Collection[str]) -> bool:
+    """A division by a parameter is done before the run, and does not count."""
+    return any(
+        node.operation in _SLOW
+        and not node.arguments[-(node.operation == "divide")].names.isdisjoint(moving)
+        for node in in_order([root])
+    )
 
 
 def _code(roots: Sequence[Node], leaves: Mapping[str, str]) -> list[tuple[list[str], str]]:

@@ -176,6 +176,24 @@ def _store(_: Any, pointer: Any, row: Any, value: Any) -> Any:
     return types.void(_POINTER, types.intp, value), generate
 
 
+def _load_flags(_: Any, array: Any, offset: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        data = context.make_array(array)(context, builder, values[0]).data
+        flags = ir.VectorType(ir.IntType(8), LANES)
+        first = builder.bitcast(builder.gep(data, [values[1]]), flags.as_pointer())
+        are_set = builder.icmp_unsigned("!=", builder.load(first, align=1), flags(None))
+        return builder.uitofp(are_set, _vector(_FLOATS))
+
+    return _FLOATS(array, types.intp), generate
+
+
+def _rows_on(_: Any, pointer: Any, rows: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return builder.bitcast(_address(builder, *values), values[0].type)
+
+    return _POINTER(_POINTER, types.intp), generate
+
+
 def _on_stack(_: Any, rows: Any) -> Any:
     def generate(context: Any, builder: Any, *_: Any) -> Any:
         pointer = cgutils.alloca_once(builder, ir.DoubleType(), size=rows.literal_value * LANES)
@@ -216,6 +234,8 @@ floor, sqrt = _whole_row("floor"), _whole_row("sqrt")
 any_lane = intrinsic(_any_lane)
 each_lane = intrinsic(_each_lane)  # Calls a scalar function on a tuple of rows, lane by lane.
 load, store = intrinsic(_load), intrinsic(_store)  # Row n starts n * LANES past the pointer.
+load_flags = intrinsic(_load_flags)  # Booleans from an offset in an array, as ones and zeros.
+rows_on = intrinsic(_rows_on)  # The pointer that many rows further.
 on_stack = intrinsic(prefer_literal=True)(_on_stack)
 # Makes LLVM leave rows in memory, where it would otherwise copy them all to the stack and back.
 fence = intrinsic(_fence)

@@ -32,6 +32,31 @@ def test_slow_and_very_stiff_patients_follow_the_closed_form(tank):
         assert_allclose(after(engine, 5, carbs=2), expected, atol=0.15)
 
 
+def test_a_slow_pool_behind_a_fast_one_follows_the_closed_form(model):
+    chain = model(
+        "parameter Real k = 1; Real fast(start=0, fixed=true, nominal=1);"
+        "Real slow(start=100, fixed=true, nominal=100);",
+        "60*der(fast) = carbs - k*fast; 60*der(slow) = 2*k*fast - 0.05*(slow - 100);"
+        "plasmaGlucose = slow;",
+    )
+    k = np.geomspace(2.5, 50, 19)
+    engine = started(chain, k=k)
+    for t in range(5, 61, 5):
+        lag = (np.exp(-0.05 * t) - np.exp(-k * t)) / (k - 0.05)
+        expected = 100 + 10 * ((1 - np.exp(-0.05 * t)) / 0.05 - lag)
+        assert_allclose(after(engine, 5, carbs=5), expected, atol=0.01)
+
+
+def test_a_state_that_rests_on_a_threshold_does_not_cross_it_by_rounding(model):
+    resting = model(
+        "parameter Real k = 1; parameter Real level = 1; Real x(start=level, fixed=true);"
+        "Real y(start=100, fixed=true);",
+        "60*der(x) = k*(level - x); 60*der(y) = if x < level then 1 else 0; plasmaGlucose = y;",
+    )
+    k, level = np.random.default_rng(0).uniform(0.5, 2, (2, 64))
+    assert_array_equal(after(started(resting, k=k, level=level), 30), 100)
+
+
 def test_a_stiff_neighbour_changes_not_one_bit(tank):
     alone = after(started(tank, k=[0.05]), 30, carbs=2)
     assert_array_equal(after(started(tank, k=[900, 0.05, 3]), 30, carbs=2)[1], alone[0])
