@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from cosim import traces
-from cosim.arrays import Floats, Integers, Mask
+from cosim.arrays import Floats, Integers, Mask, aligned_zeros
 from cosim.devices.catalog import Pen, Pump
 from cosim.kernels.binding import Call, bound
 from cosim.kernels.compiling import in_place, inlined
@@ -19,7 +19,7 @@ BASAL, BOLUS, LONG_ACTING, GLUCAGON = range(4)  # The fields of a `Dose`.
 REFUSED, NO_PUMP = 1 << 4, 1 << 5  # Flags, beside bit LONG_ACTING and bit GLUCAGON.
 _GLUCAGON_LIMIT_UG = 3000.0  # The largest rescue dose that is sold.
 _STEP, _LIMIT, _PUMP, _EVER_ASKED = range(4)  # Rows of the settings.
-_HAS_PUMP, _PULSE, _RESERVOIR = range(3)
+_HAS_PUMP, _PULSE, _RESERVOIR, _BY_MINUTE = range(4)
 _RATE_U_H, _OWED_U, _USED_U, _FLOW, _DUE_U, _ROWS = range(6)  # Rows of the state.
 
 
@@ -27,19 +27,24 @@ class Delivery(Stateful):
     def __init__(self, pump: Pump | None, pen: Pen, long_acting_pen: Pen, slots: int) -> None:
         self._settings = np.zeros((4, 4))
         self._settings[_EVER_ASKED, :LONG_ACTING] = 1
-        self._state, self._no_faults = np.zeros((_ROWS, slots)), np.empty((0, slots))
+        self._state, self._no_faults = aligned_zeros(_ROWS, slots), np.empty((0, slots))
         self.limits = self.use(pump, pen, long_acting_pen)
 
     def use(self, pump: Pump | None, pen: Pen, long_acting_pen: Pen) -> tuple[float, ...]:
         """Dose with these from now on, and return the most that they give of each kind of dose.
 
-        Without a pump, boluses go through `pen`.
+        Without a pump, boluses go through `pen`. Ask for a new `deliverer` afterwards.
         """
         basal = (pump.basal_step_u_h, pump.basal_limit_u_h) if pump else (0, 0)
         bolus = (pump.bolus_step_u, pump.bolus_limit_u) if pump else (pen.step_u, pen.limit_u)
         long_acting = (long_acting_pen.step_u, long_acting_pen.limit_u)
         steps, limits = zip(basal, bolus, long_acting, (0, _GLUCAGON_LIMIT_UG), strict=True)
-        details = (True, pump.pulse_u, pump.reservoir_u or math.inf, 0) if pump else (0,) * 4
+        self._is_by_minute = bool(pump and (pump.pulse_u or pump.reservoir_u))
+        details = (
+            (True, pump.pulse_u, pump.reservoir_u or math.inf, self._is_by_minute)
+            if pump
+            else (0,) * 4
+        )
         self._settings[:_EVER_ASKED] = steps, limits, details
         return limits
 
@@ -54,7 +59,7 @@ class Delivery(Stateful):
         self, request: Floats, active: Mask, faults: Floats | None, inputs: Floats, sample: Floats
     ) -> Call:
         """The call writes a screened request's doses to `inputs`, and their totals to `sample`."""
-        levels = self._no_faults if faults is None else faults
+        levels = self._no_faults if faults is None and self._is_by_minute else faults
         return bound(_deliver, self._settings, self._state, request, active, levels, inputs, sample)
 
 
@@ -151,16 +156,34 @@ def _pump_one(
     sample[traces.KNOWN_BOLUS, slot], sample[traces.BOLUS, slot] = bolus_u, flow * bolus_u
 
 
+@inlined
+def _pump(
+    settings: Floats, state: Floats, active: Mask, levels: Floats, inputs: Floats, sample: Floats
+) -> None:
+    if not settings[_PUMP, _HAS_PUMP]:
+        return
+    interrupted = 0
+    for slot in range(len(active) if len(levels) else 0):
+        interrupted += (levels[LOST, slot] > 0) | (levels[EMPTY, slot] > 0)
+    if not (settings[_PUMP, _BY_MINUTE] or interrupted):
+        _lose_at_site(state, levels, inputs, sample)
+        return
+    for slot in range(len(active)):
+        if active[slot]:
+            _pump_one(slot, settings, state, levels, inputs, sample)
+
+
 @in_place
 def _deliver(
     settings: Floats,
     state: Floats,
     request: Floats,
     active: Mask,
-    levels: Floats,
+    levels: Floats | None,
     inputs: Floats,
     sample: Floats,
 ) -> None:
+    """Without `levels`, numba leaves out the code for faults, pulses and the reservoir."""
     minutes, slots = inputs.shape[1:]
     limited = sample[traces.LIMITED]
     for slot in range(slots):
@@ -179,18 +202,19 @@ def _deliver(
         for slot in range(slots if over else 0):
             limited[slot] += asked[slot] > limit
     basal, bolus, insulin = sample[traces.BASAL], sample[traces.BOLUS], inputs[interface.INSULIN]
-    for slot in range(slots if len(levels) else 0):  # A person's own dose, on the same device.
-        by_hand_u = select(active[slot], levels[CORRECTION, slot], 0.0)
-        by_hand_u = quantise(by_hand_u, settings[_STEP, BOLUS], settings[_LIMIT, BOLUS])
-        sample[traces.CORRECTION, slot] = by_hand_u
-        bolus[slot] += by_hand_u
+    if levels is not None:
+        for slot in range(slots if len(levels) else 0):  # A person's own dose, on the same device.
+            by_hand_u = select(active[slot], levels[CORRECTION, slot], 0.0)
+            by_hand_u = quantise(by_hand_u, settings[_STEP, BOLUS], settings[_LIMIT, BOLUS])
+            sample[traces.CORRECTION, slot] = by_hand_u
+            bolus[slot] += by_hand_u
     for offset in range(minutes):
         bolus_share = 1.0 * (offset == 0)
         for slot in range(slots):
             insulin[offset, slot] = basal[slot] * (1 / 60) + bolus_share * bolus[slot]
-    for slot in range(slots):
-        inputs[interface.LONG_ACTING, 0, slot] = sample[traces.LONG_ACTING, slot]
-        inputs[interface.GLUCAGON, 0, slot] = sample[traces.GLUCAGON, slot]
+    for kind, port in ((LONG_ACTING, interface.LONG_ACTING), (GLUCAGON, interface.GLUCAGON)):
+        for slot in range(slots if settings[_EVER_ASKED, kind] else 0):
+            inputs[port, 0, slot] = sample[traces.BASAL + kind, slot]
     asked_basal, asked_bolus = sample[traces.REQUESTED_BASAL], sample[traces.REQUESTED_BASAL + 1]
     for slot in range(slots):
         sample[traces.REQUESTED, slot] = asked_basal[slot] * (minutes / 60) + asked_bolus[slot]
@@ -199,16 +223,5 @@ def _deliver(
     for slot in range(slots):
         sample[traces.KNOWN_BASAL, slot] = basal[slot] = basal[slot] * (minutes / 60)
         sample[traces.KNOWN_BOLUS, slot] = bolus[slot]
-
-    by_minute = settings[_PUMP, _PULSE] > 0 or settings[_PUMP, _RESERVOIR] < 1e300
-    if not settings[_PUMP, _HAS_PUMP] or not (len(levels) or by_minute):
-        return
-    interrupted = 0
-    for slot in range(slots if len(levels) else 0):
-        interrupted += (levels[LOST, slot] > 0) | (levels[EMPTY, slot] > 0)
-    if not (by_minute or interrupted):
-        _lose_at_site(state, levels, inputs, sample)
-        return
-    for slot in range(slots):
-        if active[slot]:
-            _pump_one(slot, settings, state, levels, inputs, sample)
+    if levels is not None:
+        _pump(settings, state, active, levels, inputs, sample)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from cosim.arrays import Floats, Integers
+from cosim.arrays import Floats, Integers, aligned_zeros
 from cosim.clock import DAY_MIN
 from cosim.devices.catalog import Sensor
 from cosim.kernels.binding import Call, bound
@@ -56,9 +56,8 @@ class Sensing(Stateful):
             ],
             dtype=float,
         )
-        self._state = np.zeros((_ROWS, slots))
+        self._state = aligned_zeros(_ROWS, slots)
         self._keys = np.zeros((2, slots), dtype=np.uint64)
-        self._no_faults = np.empty((0, slots))
         self.reading_mg_dl = self._state[_READING]
 
     def reset(
@@ -68,15 +67,14 @@ class Sensing(Stateful):
         # They start in arrays of their own, so that the other slots cost nothing.
         state, streams = np.zeros((_ROWS, len(slots))), np.zeros((2, len(slots)), dtype=np.uint64)
         _begin(self._settings, state, streams, keys[slots])
-        levels = (self._no_faults if faults is None else faults).take(slots, axis=1)
+        levels = None if faults is None else faults.take(slots, axis=1)
         minute = np.zeros(len(slots), dtype=np.int64)
         _read(self._settings, state, streams, minute, glucose_mg_dl.take(slots, axis=1), levels)
         self._state[:, slots], self._keys[:, slots] = state, streams
 
     def reader(self, minute: Integers, glucose_mg_dl: Floats, faults: Floats | None) -> Call:
         """The call takes the readings that are due. `faults` are the schedule's levels, if any."""
-        levels = self._no_faults if faults is None else faults
-        return bound(_read, self._settings, self._state, self._keys, minute, glucose_mg_dl, levels)
+        return bound(_read, self._settings, self._state, self._keys, minute, glucose_mg_dl, faults)
 
 
 @inlined
@@ -149,6 +147,18 @@ def _advance_noise(settings: Floats, state: Floats, streams: Keys, minute: Integ
     return lagging
 
 
+@inlined
+def _add_faults(state: Floats, minute: Integers, levels: Floats, value: Floats) -> None:
+    for slot in range(len(minute)):
+        value[slot] = value[slot] * max(1 + levels[GAIN, slot], 0.0) + levels[BIAS, slot]
+        if minute[slot] >= state[_READ_MINUTE, slot]:
+            if levels[STUCK, slot] > 0 and not math.isnan(state[_LAST_VALUE, slot]):
+                value[slot] = state[_LAST_VALUE, slot]
+            state[_LAST_VALUE, slot] = value[slot]
+        if levels[DROPOUT, slot] > 0:
+            value[slot] = math.nan
+
+
 @in_place
 def _read(
     settings: Floats,
@@ -156,7 +166,7 @@ def _read(
     streams: Keys,
     minute: Integers,
     glucose_mg_dl: Floats,
-    levels: Floats,
+    levels: Floats | None,
 ) -> None:
     slots, life_min, worn_out = len(minute), settings[_LIFE], 0
     for slot in range(slots):
@@ -185,14 +195,8 @@ def _read(
         value[slot] = gain * true_mg_dl[slot] + state[_OFFSET, slot] + noise
     for slot in range(slots if settings[_RELATIVE] else 0):
         value[slot] *= 1 + settings[_RELATIVE] * normal(streams[0, slot], -2 - minute[slot])
-    for slot in range(slots if len(levels) else 0):
-        value[slot] = value[slot] * max(1 + levels[GAIN, slot], 0.0) + levels[BIAS, slot]
-        if minute[slot] >= state[_READ_MINUTE, slot]:
-            if levels[STUCK, slot] > 0 and not math.isnan(state[_LAST_VALUE, slot]):
-                value[slot] = state[_LAST_VALUE, slot]
-            state[_LAST_VALUE, slot] = value[slot]
-        if levels[DROPOUT, slot] > 0:
-            value[slot] = math.nan
+    if levels is not None:
+        _add_faults(state, minute, levels, value)
 
     grain, low, high, interval = (
         settings[_GRAIN],

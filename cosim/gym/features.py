@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cosim.arrays import Floats, Integers, PerPatient, Singles
+from cosim.arrays import Floats, Integers, PerPatient, Singles, aligned_zeros
 from cosim.clock import DAY_MIN
 from cosim.cohorts.cohort import Profile
 from cosim.errors import InputError, suggest
+from cosim.kernels.binding import Call, bound
 from cosim.kernels.compiling import in_place
 from cosim.kernels.vector_math import clip, select
 from cosim.master.absorption import DEFAULT_PEAK_MIN, Absorption, absorb
@@ -57,7 +58,7 @@ _PROBED = 251  # Invented patients. No history is likely to be as long, which wo
 _CGM, _TREND, _MISSED, _CARBS, _INSULIN, _LONG_ACTING, _GLUCAGON, _CLOCK = range(8)
 _INSULIN_ON_BOARD, _CARBS_ON_BOARD, _EXERCISE, _WEIGHT, _BASAL = range(8, 13)
 # The rows that follow the features.
-_PREVIOUS, _MINUTE, _INSULIN_STAGE, _, _CARB_STAGE, _, _ROWS = range(len(FEATURES), 23)
+_PREVIOUS, _MINUTE, _INSULIN_STAGE, _, _CARB_STAGE, _, _CLIPPED, _ROWS = range(len(FEATURES), 24)
 _CARB_PEAK_MIN = 40.0  # Of absorption from the gut (Hovorka et al. 2004).
 _HISTORY = re.compile(r"\s*(\w+)\s*\[\s*(\d{1,9})\s*\]\s*")
 MOST_HISTORY = 2016  # A week of five-minute steps.
@@ -187,8 +188,9 @@ class Features(Stateful):
         peaks_min = DEFAULT_PEAK_MIN, _CARB_PEAK_MIN
         self._shares = np.array([Absorption.over(step_min, peak_min) for peak_min in peaks_min])
         self._basal_h = has_pump * step_min / 60
-        self._values = np.zeros((_ROWS, len(profile)))
-        self._shape = len(profile), len(self._names)
+        self._values = aligned_zeros(_ROWS, len(profile))
+        self._now = np.zeros((len(profile), len(self._names)), np.float32)
+        self._last: tuple[Observation | None, Call | None] = None, None
         self._read_profile()
 
         self._spans: dict[str, slice] = {}  # Of `_past`, for the longest history of each feature.
@@ -207,6 +209,9 @@ class Features(Stateful):
             else:
                 self.bounds.append(np.tile((-np.inf, np.inf), (probes[term].width, 1)))
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_last": (None, None)}
+
     def _read_profile(self) -> None:
         for row, field in enumerate(fields(self._profile), _WEIGHT):
             self._values[row] = getattr(self._profile, field.name)
@@ -219,21 +224,16 @@ class Features(Stateful):
         """Return the shape (slot, column)."""
         if self._profile.is_scheduled:
             self._read_profile()
-        if not isinstance(exercise := seen.announced_exercise, np.ndarray):
-            exercise = np.full(len(seen.minute), float(exercise))
         has_moved = seen.minute != self._values[_MINUTE] if self._spans else None
-        now = np.empty(self._shape, np.float32)
-        _observe(
-            *seen[:8],
-            exercise,
-            self._step_min,
-            self._basal_h,
-            self._shares,
-            self._values,
-            self._rows,
-            self._bounds,
-            now,
-        )
+        last, observe = self._last
+        if seen is not last:
+            self._last = seen, None
+            _observe(*self._arguments(seen))
+        else:  # An environment shows the master's own view at every step.
+            if not observe:
+                self._last = seen, (observe := bound(_observe, *self._arguments(seen)))
+            observe()
+        now = self._now.copy()
         if self._is_plain:
             return now
         for name, span in self._spans.items():
@@ -241,6 +241,12 @@ class Features(Stateful):
             newest = now[:, self._names.index(name)].copy()
             _remember(self._past, span.start, span.stop, newest, seen.minute, has_moved, is_amount)
         return np.hstack([self._columns(term, now) for term in self._terms], dtype=np.float32)
+
+    def _arguments(self, seen: Observation) -> tuple[Any, ...]:
+        if not isinstance(exercise := seen.announced_exercise, np.ndarray):
+            exercise = np.full(len(seen.minute), float(exercise))
+        settings = self._step_min, self._basal_h, self._shares
+        return *seen[:8], exercise, *settings, self._values, self._rows, self._bounds, self._now
 
     def _columns(self, term: tuple[str, int] | ObservationFunction, now: Singles) -> Singles:
         if not isinstance(term, tuple):
@@ -313,6 +319,7 @@ def _observe(
         older = select(is_first, BEFORE_ANY_READING_MG_DL, held[slot])
         held[slot] = select(math.isnan(reading[slot]), older, reading[slot])
 
+    clipped = values[_CLIPPED]
     for column in range(len(chosen)):
         feature, low, high = chosen[column], bounds[column, 0], bounds[column, 1]
         source = values[feature]
@@ -350,6 +357,8 @@ def _observe(
             for slot in range(slots):
                 source[slot] = exercise[slot]
         for slot in range(slots):
-            observation[slot, column] = clip(source[slot], low, high)
+            clipped[slot] = clip(source[slot], low, high)
+        for slot in range(slots):  # Only this loop cannot be vectorised.
+            observation[slot, column] = clipped[slot]
     for slot in range(slots):
         previous[slot], read_minute[slot] = reading[slot], np.int32(minute[slot])

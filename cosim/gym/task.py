@@ -313,14 +313,15 @@ def _find_ends(
     cost: Floats,
 ) -> int:
     """A failure costs 1 for each step left, so that it never lowers an episode's cost."""
-    ends = 0
+    ends = failures = 0
     for slot in range(len(failed)):
         terminated[slot] = failed[slot] != 0
         truncated[slot] = (minute[slot] >= end_minute) & (failed[slot] == 0)
         ends += terminated[slot] | truncated[slot]
+        failures += terminated[slot]
     for slot in range(len(failed)):
         cost[slot] = plasma_mg_dl[slot] < cost_below_mg_dl
-    for slot in range(len(failed) if ends else 0):
+    for slot in range(len(failed) if failures else 0):
         if terminated[slot]:
             cost[slot] = 1 + (end_minute - minute[slot]) // step_min
     return ends

@@ -132,14 +132,15 @@ class GlucoseVectorEnv(Branching, VectorEnv[Observations, Any, Any]):
             self._restart(waiting)
         observation, reward, terminated, truncated, cost = self._task.judge(*acted)
         if waiting is not None:
-            reward[waiting] = cost[waiting] = 0.0
+            slots = waiting.nonzero()
+            reward[slots] = cost[slots] = 0.0
         if is_cut := self._steps_left == 0:
             truncated = ~terminated
         info = self._info(cost)
 
         if (self._task.ends or is_cut) and (ended := terminated | truncated).any():
             self._ended = ended
-            self.master.active[ended] = False
+            self.master.active &= ~ended
             if self.autoreset_mode is AutoresetMode.SAME_STEP:
                 final = np.full(self.num_envs, None, dtype=object)
                 for slot in np.flatnonzero(ended):
@@ -171,7 +172,7 @@ class GlucoseVectorEnv(Branching, VectorEnv[Observations, Any, Any]):
 
     def _restart(self, which: Mask, *, is_reseeded: bool = False) -> None:
         """A master keeps its patients, so there is a new draw only when all slots start."""
-        self._episodes += which
+        self._episodes[which.nonzero()] += 1
         if self._lottery and which.all():
             self._take((int(self._seeds[0]), 0 if is_reseeded else self._key[1] + 1))
             self._episodes[:] = self._episodes.max()  # Twins meet again.

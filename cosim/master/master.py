@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cosim import traces
-from cosim.arrays import Floats, Integers, Mask
+from cosim.arrays import Floats, Integers, Mask, aligned_zeros
 from cosim.clock import DAY_MIN
 from cosim.cohorts.cohort import Cohort
 from cosim.cohorts.time_of_day import ProfileClock
@@ -121,15 +121,16 @@ class Master(Stateful):
         everyone = Patients(world.model, cohort.names, cohort.parameters)
         minutes = world.n_steps * world.step_min
         self._driven = DrivenInputs(everyone, scenarios or [world.scenario], minutes)
-        self._inputs = self._driven.rests[:, None].repeat(world.interval_min, axis=1)
+        self._inputs = aligned_zeros(len(self._driven.rests), world.interval_min, slots)
+        self._inputs[:] = self._driven.rests[:, None]
         self.units = world.recorded
         self.recorded = np.zeros((len(self.units), slots))
-        self.request = np.zeros((len(Dose._fields), slots))
+        self.request = aligned_zeros(len(Dose._fields), slots)
         self._allowed_doses = 0
 
         per_step = world.step_min // world.interval_min
-        self.samples = np.zeros((per_step, traces.SAMPLE_ROWS + len(self.units), slots))
-        self.seen = np.zeros((READINGS + per_step, slots))
+        self.samples = aligned_zeros(per_step, traces.SAMPLE_ROWS + len(self.units), slots)
+        self.seen = aligned_zeros(READINGS + per_step, slots)
         self.minute = np.zeros(slots, dtype=np.int64)
         self.failed = np.zeros(slots, dtype=np.int8)
         self.active = np.zeros(slots, dtype=bool)
@@ -298,6 +299,7 @@ class Master(Stateful):
                 is_new, self._has_pump = True, therapy == "pump"
                 pump = setup.pump if self._has_pump else None
                 self.dose_limits = Dose(*self._delivery.use(pump, setup.pen, setup.long_acting_pen))
+                vars(self).pop("_calls", None)
             if insulin != self._insulin:
                 self._change_insulin(insulin)
         if is_new and self._person:
@@ -415,6 +417,7 @@ def _open_person(
         cohort.profile,
         start_minute=starts,
         interval_min=world.interval_min,
+        end_minute=world.n_steps * world.step_min,
         has_pump=world.setup.therapy != "pens",
         treatment_channel=schedule.treatment_channel,
     )

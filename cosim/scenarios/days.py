@@ -101,6 +101,8 @@ def _add_food(
     usual_g: float,
     is_counted: bool,
 ) -> int:
+    if minute + _AT_TABLE_MIN <= 0:  # It is over before the run begins.
+        return count
     carbs_g = usual_g * _varied(key, _SIZE, habits.meal_size_sd)
     carbs_g = min(carbs_g, max(usual_g, _FEAST * habits.meal_g))
     sugar_g = carbs_g * habits.sugar_share * 2 * uniform(key, _SUGAR)

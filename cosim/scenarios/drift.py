@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from cosim.arrays import Floats, Mask
+from cosim.arrays import Floats, Mask, aligned_zeros
 from cosim.clock import DAY_MIN
 from cosim.kernels.compiling import inlined
 from cosim.kernels.draws import branch, normal
@@ -19,14 +19,14 @@ from cosim.scenarios import events
 _STEP_MIN = 30
 _DAWN_HOURS = 4.0  # Either side of waking.
 _MOST_LOG = 0.7  # Neither can do more than about double or halve.
-# The rows: first those of each process, sensitivity and then the liver, and then a shared one.
+# The rows: first those of each process, sensitivity and then the liver, and then shared ones.
 _SD, _MEMORY, _SWING, _HOUR, _VALUE, _LEVEL, _PER_PROCESS = range(7)
-_NEXT_MINUTE = 2 * _PER_PROCESS
+_NEXT_MINUTE, _DUE, _DRAW, _HOURS, _ROWS = range(2 * _PER_PROCESS, 2 * _PER_PROCESS + 5)
 
 
 def drift_rows(people: Any) -> Floats:
     """Return the settings and state of `drift`, for a record array of habits."""
-    rows = np.zeros((_NEXT_MINUTE + 1, len(people)))
+    rows = aligned_zeros(_ROWS, len(people))
     with np.errstate(divide="ignore"):
         memory = np.exp(-_STEP_MIN / 60 / people["liver_memory_hours"])
     day_long = np.full(len(people), math.exp(-_STEP_MIN / DAY_MIN))
@@ -64,7 +64,7 @@ def drift(
 ) -> None:
     """Move on those whose half hour has come. `start` is each run's first minute of the day."""
     slots, next_minute = len(now), rows[_NEXT_MINUTE]
-    due, draws, hours = np.empty(slots), np.empty(slots), np.empty(slots)
+    due, draws, hours = rows[_DUE], rows[_DRAW], rows[_HOURS]
     count = 0
     for slot in range(slots):
         is_due = active[slot] & (now[slot] >= next_minute[slot])

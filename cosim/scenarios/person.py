@@ -11,19 +11,19 @@ from typing import Any
 import numpy as np
 
 from cosim import traces
-from cosim.arrays import Floats, Integers, Mask, PerPatient
+from cosim.arrays import Floats, Integers, Mask, PerPatient, aligned_zeros
 from cosim.clock import DAY_MIN
 from cosim.cohorts.cohort import Profile
 from cosim.cohorts.habits import HABITS, Habits
 from cosim.kernels.binding import Call, bound
-from cosim.kernels.compiling import called, compiled, inlined
+from cosim.kernels.compiling import called, in_place, inlined
 from cosim.kernels.draws import LIFE, branch, normal, uniform
 from cosim.kernels.vector_math import clip, select
 from cosim.randomness import Keys
 from cosim.scenarios import events
 from cosim.scenarios.days import MOST_ENTRIES, TICK_MIN, draw_day
 from cosim.scenarios.drift import begin_drift, drift, drift_rows
-from cosim.scenarios.schedule import CURSOR, NEVER, NEXT_MINUTE, catch_up
+from cosim.scenarios.schedule import CURSOR, NEVER, NEXT_MINUTE, Slots, catch_up, list_flagged
 from cosim.snapshots import Stateful
 
 _DAYS, _DRIFT, _SET_AGE, _NOTICING = range(4)  # The purposes of a person's streams.
@@ -51,8 +51,8 @@ _STATE = np.dtype(
 # What every step needs is in rows instead, for vector loops. The last three wait for the sample.
 _USUAL_U, _LOOKS_BELOW, _FEELS_BELOW, _LOOKS_ABOVE, _SITE_LOSS, _START_MINUTE = range(6)
 _TICK, _NEWS, _NOT_STUBBORN, _SET_INSERTED, _FLOW, _ON_BOARD_U, _LAST_MG_DL, _SLOPE = range(6, 14)
-TREATMENT_G, ALARMS, _SET_CHANGES, _ROWS = range(14, 18)
-INTERVAL_MIN, _HAS_PUMP, TREATMENT_CHANNEL = range(3)  # Of the settings.
+_NOW, _DUE, TREATMENT_G, ALARMS, _SET_CHANGES, _ROWS = range(14, 20)
+INTERVAL_MIN, _HAS_PUMP, TREATMENT_CHANNEL, _END_MINUTE = range(4)  # Of the settings.
 
 
 class Person(Stateful):
@@ -64,6 +64,7 @@ class Person(Stateful):
         *,
         start_minute: Integers | int,
         interval_min: int,
+        end_minute: int,
         has_pump: bool,
         treatment_channel: int,
     ) -> None:
@@ -73,8 +74,8 @@ class Person(Stateful):
         for name in HABITS:
             given = np.array([getattr(each, name) if each else 0 for each in shared], dtype=float)
             self._people[name] = np.where(np.isnan(given), own[name], given)
-        self._settings = np.array([interval_min, has_pump, treatment_channel])
-        self._rows = np.zeros((_ROWS, slots))
+        self._settings = np.array([interval_min, has_pump, treatment_channel, end_minute])
+        self._rows = aligned_zeros(_ROWS, slots)
         self._rows[_START_MINUTE] = start_minute
         people = self._people
         highs = np.array([people["high_mg_dl"], people["high_alarm_mg_dl"]])
@@ -88,6 +89,7 @@ class Person(Stateful):
         self._codes = np.zeros((slots, MOST_ENTRIES + 1), dtype=np.int64)
         self._amounts = np.zeros((slots, MOST_ENTRIES + 1))
         self._clocks = np.zeros((2, slots), dtype=np.int64)
+        self._busy = np.zeros(slots, dtype=np.uint32)
 
     @property
     def flow(self) -> PerPatient:
@@ -134,6 +136,7 @@ class Person(Stateful):
             self._codes,
             self._amounts,
             self._clocks,
+            self._busy,
             minute,
             active,
             glucose_mg_dl[0],
@@ -143,7 +146,7 @@ class Person(Stateful):
         )
 
 
-@compiled
+@in_place
 def _begin(
     people: Any,
     states: Any,
@@ -335,10 +338,10 @@ def _glance(
     plasma: Floats,
     cgm: Floats,
     announced_g: Floats,
-) -> Mask:
-    """Follow the trend, and return who may have something to do. Most have not."""
-    slots = len(active)
-    due, is_busy = np.empty(slots), np.empty(slots, np.bool_)
+    is_busy: Slots,
+) -> None:
+    """Follow the trend, and flag those who may have something to do. Most have not."""
+    slots, due = len(active), rows[_DUE]
     tick, last, slope, calm = rows[_TICK], rows[_LAST_MG_DL], rows[_SLOPE], rows[_NOT_STUBBORN]
     for slot in range(slots):
         due[slot] = active[slot] & (now[slot] >= tick[slot])
@@ -359,10 +362,9 @@ def _glance(
     for slot in range(slots):
         is_busy[slot] |= (plasma[slot] < rows[_FEELS_BELOW, slot]) | (plasma[slot] > _UNWELL_MG_DL)
         is_busy[slot] = (is_busy[slot] | (now[slot] >= rows[_NEWS, slot])) & (due[slot] > 0)
-    return is_busy
 
 
-@compiled
+@in_place
 def _act(
     people: Any,
     states: Any,
@@ -373,6 +375,7 @@ def _act(
     codes: Integers,
     amounts: Floats,
     clocks: Integers,
+    busy: Slots,
     minute: Integers,
     active: Mask,
     plasma_mg_dl: Floats,
@@ -383,15 +386,16 @@ def _act(
     if len(sample):
         close_sample(rows, settings[INTERVAL_MIN], levels, sample)
     tick_min, announced_g = max(settings[INTERVAL_MIN], TICK_MIN), levels[events.ANNOUNCED]
-    clock = minute.astype(np.int32).astype(np.float64)
+    clock = rows[_NOW]
+    for slot in range(len(clock)):
+        clock[slot] = np.int32(minute[slot])
     drift(drifts, streams, clock, active, rows[_START_MINUTE], levels)
-    is_busy = _glance(rows, tick_min, clock, active, plasma_mg_dl, reading_mg_dl, announced_g)
-    for busy in np.flatnonzero(is_busy):
-        slot = int(busy)
+    _glance(rows, tick_min, clock, active, plasma_mg_dl, reading_mg_dl, announced_g, busy)
+    for slot in busy[: list_flagged(busy)]:
         person, state, now = people[slot], states[slot], minute[slot]
         has_news = now >= rows[_NEWS, slot]
         if has_news:
-            while now >= state.midnight:
+            while now >= state.midnight and state.midnight < settings[_END_MINUTE]:
                 _plan(person, state, clocks[CURSOR, slot], codes[slot], amounts[slot])
                 clocks[CURSOR, slot] = 0
             catch_up(slot, now, codes, amounts, clocks, levels)

@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cosim import traces
-from cosim.arrays import Floats, Integers, Mask, PerPatient
+from cosim.arrays import Floats, Integers, Mask, PerPatient, aligned_zeros
 from cosim.clock import DAY_MIN
 from cosim.kernels.binding import Call, bound
 from cosim.kernels.compiling import called, in_place, inlined
 from cosim.kernels.draws import MEALS_AND_EVENTS, branch, normal, uniform
-from cosim.kernels.vector_math import exp
+from cosim.kernels.vector_math import exp, select
 from cosim.models import interface
 from cosim.randomness import Keys
 from cosim.scenarios import events
@@ -31,6 +31,8 @@ from cosim.scenarios.events import (
 )
 from cosim.scenarios.scenario import REPLAY_PORTS, Scenario
 from cosim.snapshots import Stateful
+
+Slots = NDArray[np.uint32]  # Unsigned, so that numba need not test for a negative index.
 
 CHANNEL_BITS = 5  # An entry's code is its minute, shifted by this, plus its channel.
 NEVER = 1 << 60
@@ -98,8 +100,8 @@ class EventSchedule(Stateful):
         drivers = [(list(interface.INPUTS).index(port), *DRIVERS[port]) for port in self.ports]
         self._drivers = np.array(drivers, dtype=np.int64).reshape(-1, 3)
         self.has_faults = replays or any(scenario.faults for scenario in scenarios)
-        self.levels = np.zeros((CHANNELS, slots))
-        self._is_busy = np.zeros(slots, dtype=bool)
+        self.levels = aligned_zeros(CHANNELS, slots)
+        self._busy = np.zeros(slots, dtype=np.uint32)
 
     @property
     def drawn(self) -> tuple[Integers, Floats, Integers, Floats]:
@@ -122,8 +124,8 @@ class EventSchedule(Stateful):
             self._clocks,
             self._eating,
             self.levels,
-            self._drivers,
-            self._is_busy,
+            self._drivers if self.ports else None,  # numba then leaves their code out.
+            self._busy,
             minute,
             active,
             inputs,
@@ -264,8 +266,24 @@ def _begin(which: Mask, codes: Integers, amounts: Floats, clocks: Integers, leve
 
 
 @inlined
+def list_flagged(flags: Slots) -> int:
+    """Overwrite flags of 0 and 1 with the places of the ones, with no branch. Return how many."""
+    count = np.uint64(0)
+    for slot in range(len(flags)):
+        flag = np.uint64(flags[slot])
+        flags[count] = slot
+        count += flag
+    return int(count)
+
+
+@inlined
 def _held(level: float, kind: int) -> float:
     return exp(level) if kind == _FACTOR else min(max(level, 0.0), 1.0)
+
+
+@inlined
+def _waiting_g(levels: Floats, slot: int) -> float:
+    return levels[FAST_CARBS, slot] + levels[events.FAT, slot] + levels[events.PROTEIN, slot]
 
 
 @inlined
@@ -284,6 +302,27 @@ def _drive_body(
                 inputs[port, later, slot] = value
 
 
+@inlined
+def _hold_levels(
+    drivers: Integers, levels: Floats, active: Mask, inputs: Floats, busy: Slots
+) -> None:
+    """Fill the driven inputs as if nothing were to happen, and flag those with food waiting."""
+    minutes, slots = inputs.shape[1:]
+    for driver in range(len(drivers)):
+        values, level = inputs[drivers[driver, 0]], levels[drivers[driver, 1]]
+        first, kind = values[0], drivers[driver, 2]
+        if kind == _GIVEN:
+            for slot in range(slots):
+                first[slot] = 0.0
+                busy[slot] |= active[slot] & (level[slot] > 0.0)
+        else:
+            for slot in range(slots):
+                first[slot] = _held(level[slot], kind)
+        for offset in range(1, minutes):
+            for slot in range(slots):
+                values[offset, slot] = first[slot]
+
+
 @in_place
 def _play(
     codes: Integers,
@@ -291,8 +330,8 @@ def _play(
     clocks: Integers,
     eating: Floats,
     levels: Floats,
-    drivers: Integers,
-    is_busy: Mask,
+    drivers: Integers | None,
+    busy: Slots,
     minute: Integers,
     active: Mask,
     inputs: Floats,
@@ -307,48 +346,37 @@ def _play(
             inputs[interface.CARBS, offset, slot] = 0.0
     # Most patients have nothing to do. Finding the others in a pass of its own vectorises.
     for slot in range(slots):
-        is_busy[slot] = active[slot] & (
+        busy[slot] = active[slot] & (
             (sample[traces.PLASMA, slot] < eating[_RESCUE_MG_DL, slot])
             | (clocks[NEXT_MINUTE, slot] < minute[slot] + minutes)
             | (levels[STOMACH, slot] > 0.0)
         )
-    for driver in range(len(drivers)):
-        values, level = inputs[drivers[driver, 0]], levels[drivers[driver, 1]]
-        first, kind = values[0], drivers[driver, 2]
-        if kind == _GIVEN:
-            for slot in range(slots):
-                first[slot] = 0.0
-                is_busy[slot] |= active[slot] & (level[slot] > 0.0)
-        else:
-            for slot in range(slots):
-                first[slot] = _held(level[slot], kind)
-        for offset in range(1, minutes):
-            for slot in range(slots):
-                values[offset, slot] = first[slot]
+    if drivers is not None:
+        _hold_levels(drivers, levels, active, inputs, busy)
 
-    for slot in range(slots):
-        if not is_busy[slot]:
-            continue
+    for slot in busy[: list_flagged(busy)]:
         now, is_low = minute[slot], sample[traces.PLASMA, slot] < eating[_RESCUE_MG_DL, slot]
         if is_low and now >= clocks[_RESCUE_MINUTE, slot]:
             clocks[_RESCUE_MINUTE, slot] = now + int(eating[_RESCUE_WAIT_MIN, slot])
             levels[int(eating[_RESCUE_CHANNEL, slot]), slot] += eating[_RESCUE_G, slot]
             levels[ANNOUNCED, slot] += eating[_RESCUE_G, slot] * eating[_RESCUE_TOLD, slot]
+        stomach_g, rate_g_min = levels[STOMACH, slot], eating[_EATING_G_MIN, slot]
+        next_minute, eaten_g = clocks[NEXT_MINUTE, slot], 0.0
         for offset in range(minutes):
-            is_due = clocks[NEXT_MINUTE, slot] <= now + offset
+            is_due = next_minute <= now + offset
             if is_due:
+                levels[STOMACH, slot] = stomach_g
                 catch_up(slot, now + offset, codes, amounts, clocks, levels)
+                stomach_g, next_minute = levels[STOMACH, slot], clocks[NEXT_MINUTE, slot]
                 if levels[BOLUS, slot] > 0:
                     inputs[interface.INSULIN, offset, slot] += levels[BOLUS, slot]
                     sample[traces.BOLUS, slot] += levels[BOLUS, slot]
                     sample[traces.KNOWN_BOLUS, slot] += levels[BOLUS, slot]
                     levels[BOLUS, slot] = 0.0
-            bite_g = levels[STOMACH, slot]
-            if bite_g > eating[_EATING_G_MIN, slot] + _ROUNDING_G:
-                bite_g = eating[_EATING_G_MIN, slot]
-            levels[STOMACH, slot] -= bite_g
+            bite_g = select(stomach_g > rate_g_min + _ROUNDING_G, rate_g_min, stomach_g)
             inputs[interface.CARBS, offset, slot] = bite_g
-            sample[traces.CARBS, slot] += bite_g
-            waiting_g = levels[FAST_CARBS, slot] + levels[events.FAT, slot]
-            if is_due or waiting_g + levels[events.PROTEIN, slot] > 0:
+            stomach_g, eaten_g = stomach_g - bite_g, eaten_g + bite_g
+            if drivers is not None and (is_due or (offset == 0 and _waiting_g(levels, slot) > 0)):
                 _drive_body(slot, offset, drivers, levels, inputs, sample)
+        levels[STOMACH, slot] = stomach_g
+        sample[traces.CARBS, slot] += eaten_g
