@@ -157,7 +157,7 @@ def make_kernel(
     margins = timed + [margin for margin in system.margins if margin not in timed]
     hoister = Hoister([*states, *inputs])
     slope_trees = list(slopes_per_min.values())
-    if len(timed) == len(margins):  # Or rounding could tip a state that rests on its threshold.
+    if len(timed) == len(margins):  # Or rounding would move a state that rests on its threshold.
         late = [state for state, slope in slopes_per_min.items() if _is_slow(slope, moving)]
         slope_trees = collect_terms(slope_trees, {*states, *inputs}, late)
     parts = {"slopes": slope_trees, "updates": updates.values(), "outputs": outputs}

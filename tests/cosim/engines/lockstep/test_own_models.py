@@ -47,14 +47,16 @@ def test_a_slow_pool_behind_a_fast_one_follows_the_closed_form(model):
         assert_allclose(after(engine, 5, carbs=5), expected, atol=0.01)
 
 
-def test_a_state_that_rests_on_a_threshold_does_not_cross_it_by_rounding(model):
+def test_a_state_that_rests_on_a_threshold_is_not_moved_by_rounding(model):
     resting = model(
         "parameter Real k = 1; parameter Real level = 1; Real x(start=level, fixed=true);"
         "Real y(start=100, fixed=true);",
         "60*der(x) = k*(level - x); 60*der(y) = if x < level then 1 else 0; plasmaGlucose = y;",
     )
     k, level = np.random.default_rng(0).uniform(0.5, 2, (2, 64))
-    assert_array_equal(after(started(resting, k=k, level=level), 30), 100)
+    engine = started(resting, k=k, level=level)
+    assert_array_equal(after(engine, 30), 100)
+    assert_array_equal(engine.read("x"), level)
 
 
 def test_a_stiff_neighbour_changes_not_one_bit(tank):
