@@ -57,7 +57,7 @@ def people_needed(effect: float, sd: float, power: float, *, arms: int) -> float
 
     if not (effect > 0 and sd > 0):
         return math.nan
-    if shortfall(2) >= 0:
+    if not shortfall(2) < 0:  # SciPy gives NaN for a vast effect.
         return 2 * arms
     # By the normal approximation, which asks for fewer people, but never for a third of them.
     about = arms * (sd / effect * (stats.norm.isf(ALPHA / 2) + stats.norm.ppf(power))) ** 2

@@ -90,6 +90,11 @@ def test_paired_sample_sizes_agree_with_statsmodels(effect):
     assert statistics.people_needed(3 * effect, 3, 0.9, arms=1) == np.ceil(expected)
 
 
+@pytest.mark.parametrize("effect", [1e3, 1e15])
+def test_a_vast_effect_needs_two_people_in_each_arm(effect):
+    assert statistics.people_needed(effect, 1, 0.8, arms=2) == 4
+
+
 def test_no_trial_would_show_a_loss_to_be_a_gain():
     table = analyse(outcomes(SLEEP, "tbr70", 2), Analysis(primary="tbr70", secondary=[]))
     assert np.isnan(row(table, "primary").paired_80)
