@@ -6,7 +6,7 @@ import pandas as pd
 from cosim.arrays import Floats, Integers, Mask
 from cosim.clock import DAY_MIN
 from cosim.errors import InputError
-from cosim.kernels.compiling import compiled, inlined
+from cosim.kernels.compiling import called, compiled, inlined
 from cosim.outcomes.periods import BY_PERIOD, samples_of
 from cosim.outcomes.ranges import (
     HIGH,
@@ -283,7 +283,7 @@ def _interpolate(table: Floats, position: float) -> float:
     return at + 0.5 * x * (after - before + x * (after - 2 * at + before))
 
 
-@compiled
+@called
 def _mage(glucose: Floats, sd: float) -> float:
     """Return the mean swing between turning points that lie more than `sd` apart."""
     lowest, highest = np.inf, -np.inf

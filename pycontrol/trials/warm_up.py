@@ -16,6 +16,7 @@ from cosim.master.recorder import Recorder
 from cosim.outcomes.table import measure, score
 from cosim.processes import Remote, can_fork
 from cosim.reports.trace_summary import summarise_traces
+from cosim.traces import PLASMA, SIGNALS, Traces
 from pycontrol.plugins.arm import Arm
 from pycontrol.plugins.driver import Driver
 from pycontrol.protocol import Dose
@@ -31,6 +32,7 @@ def load_kernels(arms: Sequence[Arm]) -> None:
             with _one_patient(arm) as master:
                 master.reset(0)
                 master.step(Dose())
+                Recorder(master).record()
 
 
 def compile_on_two_cores(arms: Sequence[Arm], harmless: Sequence[Arm], workers: Workers) -> None:
@@ -59,9 +61,10 @@ def _compile_rest(first: Arm, harmless: Sequence[Arm]) -> None:
             everyone = np.ones(1, dtype=bool)
             master.engine.reset(everyone)
             master.engine.advance(inputs_at_rest(1, 1), everyone)
-            recorder = Recorder(master)
-            recorder.record()
-            traces = recorder.take()
+        signals = {SIGNALS[PLASMA]: np.ones((1, 1))}
+        traces = Traces(
+            interval_min=5, start_minute_of_day=0, signals=signals, failed=np.zeros(1, np.int8)
+        )
         outcomes = score(traces).assign(patient="", repeat=0)
         summarise_traces(traces, outcomes, model="", controller="")
         for arm in harmless:
