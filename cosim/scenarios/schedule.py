@@ -109,11 +109,8 @@ class EventSchedule(Stateful):
         return self._codes, self._amounts, self._clocks, self.levels
 
     def reset(self, which: Mask, keys: Keys) -> None:
-        codes, amounts = self._codes, self._amounts
-        _draw_runs(
-            self._events, self._spans, self._days, which, keys, self._weight_kg, codes, amounts
-        )
-        _begin(which, codes, amounts, self._clocks, self.levels)
+        (slots,) = which.nonzero()
+        _draw_runs(self._events, self._spans, self._days, slots, keys, self._weight_kg, *self.drawn)
 
     def player(self, minute: Integers, active: Mask, inputs: Floats, sample: Floats) -> Call:
         """The call adds the coming minutes' events to `inputs`, and their totals to `sample`."""
@@ -213,19 +210,19 @@ def _draw_runs(
     table: Any,
     spans: Integers,
     days: int,
-    which: Mask,
+    slots: Integers,
     keys: Keys,
     weight_kg: PerPatient,
     codes: Integers,
     amounts: Floats,
+    clocks: Integers,
+    levels: Floats,
 ) -> None:
     """Fill `codes` and `amounts` with each slot's changes to the channels, sorted by time.
 
     `spans` holds each slot's first daily event, its first single event, and their end.
     """
-    for slot in range(len(which)):
-        if not which[slot]:
-            continue
+    for slot in slots:
         key = branch(keys[slot], MEALS_AND_EVENTS)
         first, singles, end = spans[slot, 0], spans[slot, 1], spans[slot, 2]
         own_codes, own_amounts, count, single = codes[slot], amounts[slot], 0, singles
@@ -240,6 +237,10 @@ def _draw_runs(
                 )
             single = due
         own_codes[count] = NEVER
+        for channel in range(CHANNELS):
+            levels[channel, slot] = 0.0
+        clocks[CURSOR, slot] = clocks[_RESCUE_MINUTE, slot] = 0
+        catch_up(slot, -1, codes, amounts, clocks, levels)
 
 
 @inlined
@@ -253,16 +254,6 @@ def catch_up(
         levels[channel, slot] = before + amounts[slot, cursor]
         cursor += 1
     clocks[CURSOR, slot], clocks[NEXT_MINUTE, slot] = cursor, codes[slot, cursor] >> CHANNEL_BITS
-
-
-@in_place
-def _begin(which: Mask, codes: Integers, amounts: Floats, clocks: Integers, levels: Floats) -> None:
-    for slot in range(len(which)):
-        if which[slot]:
-            for channel in range(CHANNELS):
-                levels[channel, slot] = 0.0
-            clocks[CURSOR, slot] = clocks[_RESCUE_MINUTE, slot] = 0
-            catch_up(slot, -1, codes, amounts, clocks, levels)
 
 
 @inlined

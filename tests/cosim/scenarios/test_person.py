@@ -17,7 +17,7 @@ from cosim.master.setup import Setup
 from cosim.master.signals import Dose
 from cosim.scenarios.catalog import load_scenario
 from cosim.traces import ALL_SIGNALS
-from tests.cosim.loop import on_basal, with_boluses
+from tests.cosim.loop import on_basal, signals, with_boluses
 
 OFF = {name: 0 for name in HABITS if TRAITS[name][0] == 0}
 CLOCK = {"wake_hour": 7, "lunch_hour": 13, "dinner_hour": 19, "bed_hour": 23}
@@ -301,3 +301,11 @@ def test_a_new_set_ends_an_empty_reservoir():
 def test_all_meals_is_refused_where_people_choose_their_meals():
     with pytest.raises(InputError, match="missed_share"):
         load_scenario({"base": "free-living", "all_meals": {"announced": False}})
+
+
+def test_a_persons_days_do_not_depend_on_when_the_run_ends():
+    short, long = (
+        signals(with_boluses, scenario="free-living", days=days, repeats=8) for days in (1, 2)
+    )
+    for name, values in short.items():
+        assert_array_equal(values, long[name][: len(values)], name)

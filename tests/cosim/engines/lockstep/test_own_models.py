@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from cosim.errors import InputError, SimulationError
+from cosim.models.catalog import load_model
 from tests.cosim.engines.lockstep.small import after, small_model, started
 
 
@@ -62,6 +63,14 @@ def test_a_state_that_rests_on_a_threshold_is_not_moved_by_rounding(model):
 def test_a_stiff_neighbour_changes_not_one_bit(tank):
     alone = after(started(tank, k=[0.05]), 30, carbs=2)
     assert_array_equal(after(started(tank, k=[900, 0.05, 3]), 30, carbs=2)[1], alone[0])
+
+
+def test_a_stiff_neighbour_changes_not_one_bit_of_a_whole_patient():
+    def day(kabs):
+        engine = started(load_model("uva-padova"), kabs=kabs)
+        return [after(engine, 5, 4.0 * (step % 50 < 3), 0.03)[0] for step in range(200)]
+
+    assert day([0.09, 8.0]) == day([0.09])
 
 
 def test_a_model_that_blows_up_is_an_error_that_names_the_patient(tank):
