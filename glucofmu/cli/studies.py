@@ -1,5 +1,8 @@
 """The commands that simulate patients and report on them."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -23,6 +26,18 @@ _LongActingInsulin = Annotated[
     str | None,
     Option(help="glargine-u100, glargine-u300, degludec or icodec.  [default: glargine-u100]"),
 ]
+
+
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """Imports leave hardly any garbage, and looking for it takes a tenth of their time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()  # With the next call, this makes every object old without visiting it.
+        gc.unfreeze()
+        gc.enable()
 
 
 def run(
@@ -74,10 +89,11 @@ def run(
     ] = None,
 ) -> None:
     """Try controllers on a cohort. Writes a report, outcomes and traces."""
-    from cosim.files.output import REPORT, UNFINISHED
-    from pycontrol.trials.folder import primary_conclusions
-    from pycontrol.trials.run import run_study
-    from pycontrol.trials.summary import summary_text
+    with _uncollected():
+        from cosim.files.output import REPORT, UNFINISHED
+        from pycontrol.trials.folder import primary_conclusions
+        from pycontrol.trials.run import run_study
+        from pycontrol.trials.summary import summary_text
 
     try:
         with progress_bar("patient-days") as progress:
