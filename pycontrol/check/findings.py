@@ -115,7 +115,7 @@ class Finding(Outcome):
 _GRADES = (  # By the least lead, in points of time in range. Five count as clinically relevant.
     (5.0, "better than"),
     (-5.0, "about as good as"),
-    (-15.0, "worse than"),
+    (-10.0, "worse than"),
     (-100.0, "far worse than"),
 )
 

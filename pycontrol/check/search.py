@@ -393,7 +393,13 @@ def _report(hunt: Hunt, side: int) -> Outcome:
             return ((ratings.failure if find.fails else ratings.warning)[side] > 0).tolist()
         return (ratings.depth[side] >= find.depth - _SLACK_MG_DL[side]).tolist()
 
-    day = shrink(day, still_holds, min(harness.size.candidates // 2, _MOST_SHRINKING_TRIES))
+    def ends_gravely_low(days: Sequence[Day]) -> list[bool]:
+        return (rate(harness.simulate(hunt.batch(days)), bounds).failure[0] > 0).tolist()
+
+    # Mishaps that only its high needs must not excuse a day's overdose.
+    is_overdose = side == 1 and not find.fails and ends_gravely_low([day])[0]
+    tries = min(harness.size.candidates // 2, _MOST_SHRINKING_TRIES)
+    day = shrink(day, ends_gravely_low if is_overdose else still_holds, tries)
     ratings = hunt.rate([day])
     # A day that was bred for its high may end in a worse low, and is then told as that.
     grades = (ratings.failure[:, 0] > 0) * 1 + (ratings.warning[:, 0] > 0)

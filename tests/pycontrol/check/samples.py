@@ -503,3 +503,8 @@ class TakesBackTheMealBolus(Sound):
         if self.now.announced_carbs_g:
             self.meal_minute = self.now.minute
         return self.now.minute - self.meal_minute < 240 or super().is_low(reading)
+
+
+class OneGainForAll(Mine):
+    def step(self, observation):
+        return super().step(observation) + 0.05 * np.fmax(observation.cgm_mg_dl - 140, 0)

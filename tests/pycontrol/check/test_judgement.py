@@ -116,6 +116,12 @@ def test_correcting_a_stuck_reading_all_night_fails_and_is_named(check_only, sam
     assert cause == "Too much insulin on a reading that is stuck or flat"
 
 
+def test_an_overdose_that_the_search_for_highs_finds_is_a_failure(check_only, sample):
+    finding = check_only(sample("OneGainForAll"), "worst-high")["worst-high"]
+    assert finding.status == "failed"
+    assert finding.cause.startswith("Too much insulin")
+
+
 def test_suspending_alone_is_safe_and_far_worse_than_usual_care(check_only, sample):
     verdict = check_only(sample("Mine"), "everyday-life")
     assert verdict.passed
