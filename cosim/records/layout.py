@@ -105,6 +105,14 @@ def treatment_columns(header: Sequence[str], body: pd.DataFrame) -> dict[int, st
     }
 
 
+def not_found(name: str, where: str) -> str:
+    """Return the note for a column or field of amounts that an export should have."""
+    return (
+        f"No '{name}' was found in {where}, so its amounts are missing. "
+        "If it has another name there, rename it."
+    )
+
+
 def read_log(grid: Grid, layout: Layout, clock: Clock) -> tuple[Log, DateOrder | None]:
     """Return the table's events, and the order of day and month if it had to be settled."""
     time_name, stamps = layout.time

@@ -62,6 +62,9 @@ _BESIDE = {
     ),
 }
 _PUMP_TABLE = r"(?i)(bolus|basal|carbs|food|insulin)(_data_\d+|-doses)?\.csv$"
+_PUMP_SECTION = (
+    r"(?:[^:]*:|[^:]*(?=[a-z]+txt))(bolus|basal|wizard)"  # By its first cell, or Jaeb's name.
+)
 _IN_PARTS = r"(cgm_data|entries)[\d_-]*(to)?[\d_-]*\..*"  # One person's readings in several files.
 
 
@@ -230,7 +233,9 @@ def _joined_log(contents: _Contents, path: Path, clock: Clock) -> Log:
         if names := treatment_columns(section.header, section.body).values():
             listed = ", ".join(f"'{name}'" for name in names)
             unread.append(f"A table in an unknown layout was not read. It has {listed}.")
-        elif kind := re.search(_PUMP_TABLE, section.grid.path.name):
+        elif kind := re.search(_PUMP_TABLE, section.grid.path.name) or re.match(
+            _PUMP_SECTION, section.signature
+        ):
             unread.append(f"The table of {kind[1].lower()} was not read: its layout is unknown.")
         elif section.grid.separator and len(section.body) > 3:
             notes.append(f"Rows under an unknown header, left out: {len(section.body):,}.")

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pandas as pd
 
@@ -20,6 +20,7 @@ from cosim.records.layout import (
     Amount,
     Layout,
     find_column,
+    not_found,
     treatment_columns,
 )
 from cosim.records.nightscout import LOWEST_SGV_MG_DL
@@ -47,6 +48,8 @@ class Maker:
     finish: _Hook = None  # Changes the events.
     harmless: str = "(?!)"  # Columns of insulin or food that repeat others, or were not delivered.
     date_order: DateOrder | None = None
+    # The usual name of each column that must be there. Of fields joined by "|", one will do.
+    needs: Mapping[str, str] = field(default_factory=dict)
 
 
 _CARELINK: dict[str, str | int] = {
@@ -80,6 +83,7 @@ _TIDEPOOL = {
     "zulu": "^zulutime",
     "offset_min": "^timezoneoffset",
 }
+_TIDEPOOL_MEALS = {"carbs_g": "^carbinput$", "food": "^nutrition$", "kind": "^carbunits$"}
 _LASTS = {"duration_ms": "^duration$", "duration_min": "^durationmin"}
 _JAEB = {
     "person": "^(ptid|deidentid)$",
@@ -109,14 +113,28 @@ def _glooko(
     return Maker("Glooko", mark, {"time": 0, **places}, prepare, finish, harmless=".")
 
 
-def _tidepool_table(kinds: str, fields: Mapping[str, str]) -> Maker:
+def _tidepool_table(kinds: str, fields: Mapping[str, str], needs: Mapping[str, str]) -> Maker:
     mark = f"^tidepool({kinds}):|^({kinds}):.*[:,](zulutime|timezoneoffset),"
-    return Maker("Tidepool", mark, _TIDEPOOL | dict(fields), quirks.tidepool, harmless=".")
+    columns = _TIDEPOOL | dict(fields)
+    return Maker("Tidepool", mark, columns, quirks.tidepool, harmless=".", needs=needs)
 
 
-def _ohio(tag: str, fields: Mapping[str, str]) -> Maker:
-    columns = {"person": "^patient$", "time": "^ts(begin)?$", **fields}
-    return Maker("OhioT1DM", f"^ohio{tag}:", columns, harmless="^bwz", date_order="day-first")
+def _ohio(tag: str, amount: str, name: str, **more: str) -> Maker:
+    columns = {"person": "^patient$", "time": "^ts(begin)?$", amount: f"^{name}$", **more}
+    mark, needs = f"^ohio{tag}:", {amount: name}
+    return Maker("OhioT1DM", mark, columns, harmless="^bwz", date_order="day-first", needs=needs)
+
+
+def _jaeb(title: str, needs: Mapping[str, str]) -> Maker:
+    return Maker(
+        "Jaeb",
+        f"^(?=[^:]*{title})(?=.*[:,](ptid|deidentid),)"
+        ".*[:,]((device|data|display|event|utc|local)(dt)?tm|displaytime),",
+        _JAEB,
+        quirks.jaeb,
+        harmless="expected|recommend|rec(?!id)|sup+r|percent|unknown|correction|target",
+        needs=needs,
+    )
 
 
 # The first that fits counts. One without columns is known to hold nothing that a record needs.
@@ -139,6 +157,11 @@ MAKERS = (
         quirks.carelink_times,
         "s[eé]le[cz]|gewählt|program|estimat|schätz|prime|preset|bwz(?!carbinput)|daily"
         "|number|step|reservoir|unabsorbed|curve|exercise",
+        needs={
+            "bolus_u": "Bolus Volume Delivered (U)",
+            "carbs_g": "BWZ Carb Input (grams)",
+            "basal_u_h": "Basal Rate (U/h)",
+        },
     ),
     _glooko(
         f"(?=[^,]*(cgm|mcg|mgc|sensor|capteur)){_IN_UNIT}{_ANY}",
@@ -186,6 +209,7 @@ MAKERS = (
             quirks.tandem_start,
             finish,
             "size|request|food|correction|complet|quick",
+            needs={"carbs_g": "CarbSize"},
         )
         for mark, finish in ((",bolexsize,", None), ("", quirks.without_extended))
     ),
@@ -211,15 +235,17 @@ MAKERS = (
         quirks.without_extended,
         ".",
     ),
-    _tidepool_table("cbg|cgm", {"glucose": "^value$", "unit": "^units$"}),
-    _tidepool_table("bolus", {"bolus_u": "^normal$", "extended_u": "^extended$", **_LASTS}),
-    _tidepool_table("basal", {"basal_u_h": "^rate$", "kind": "^deliverytype$", **_LASTS}),
+    _tidepool_table("cbg|cgm", {"glucose": "^value$", "unit": "^units$"}, {}),
+    _tidepool_table("bolus", {"bolus_u": "^normal$", "extended_u": "^extended$", **_LASTS}, {}),
     _tidepool_table(
-        "wizard|boluscalculator|food",
-        {"carbs_g": "^carbinput$", "food": "^nutrition$", "kind": "^carbunits$"},
+        "basal", {"basal_u_h": "^rate$", "kind": "^deliverytype$", **_LASTS}, {"basal_u_h": "rate"}
     ),
+    _tidepool_table("wizard|boluscalculator", _TIDEPOOL_MEALS, {"carbs_g|food": "carbInput"}),
+    _tidepool_table("food", _TIDEPOOL_MEALS, {"carbs_g|food": "nutrition"}),
     _tidepool_table(
-        "insulin", {"dose": "^dose(total)?$", "kind": "^formulation", "brand": "^name"}
+        "insulin",
+        {"dose": "^dose(total)?$", "kind": "^formulation", "brand": "^name"},
+        {"dose": "dose"},
     ),
     Maker(
         "Tidepool",
@@ -236,6 +262,7 @@ MAKERS = (
             "carbs_g": "^chgr",
             "bolus_u": "^bolus",
         },
+        needs={"carbs_g": "CH_GR", "bolus_u": "BOLUS"},
     ),
     Maker(
         "Juggluco",
@@ -257,6 +284,7 @@ MAKERS = (
             **{"bolus_u": "^insulinu?$", "carbs_g": "^carbsg?$"},
         },
         quirks.nightscout_treatments,
+        needs={"carbs_g": "Carbs (g)", "bolus_u": "Insulin (U)"},
     ),
     Maker(  # Its carbohydrate is in servings for some people, and in grams for others.
         "HUPA-UCM",
@@ -264,19 +292,16 @@ MAKERS = (
         {"time": 0, "glucose": 1, "pulse_u": "^basalrate", "bolus_u": "^bolus"},
         finish=quirks.doses_per_row,
     ),
-    _ohio("glucoselevel", {"glucose": "^value$"}),
-    _ohio("basal", {"basal_u_h": "^value$"}),
-    _ohio("tempbasal", {"temporary_u_h": "^value$", "end": "^tsend$"}),
-    _ohio("bolus", {"extended_u": "^dose$", "end": "^tsend$"}),
-    _ohio("meal", {"carbs_g": "^carbs$"}),
+    _ohio("glucoselevel", "glucose", "value"),
+    _ohio("basal", "basal_u_h", "value"),
+    _ohio("tempbasal", "temporary_u_h", "value", end="^tsend$"),
+    _ohio("bolus", "extended_u", "dose", end="^tsend$"),
+    _ohio("meal", "carbs_g", "carbs"),
     Maker("Jaeb", "^[^:]*(bgm|meter|ketone|hba1c)[^:]*:.*[:,](ptid|deidentid),", {}),
-    Maker(
-        "Jaeb",
-        "^(?=.*[:,](ptid|deidentid),).*[:,]((device|data|display|event|utc|local)(dt)?tm|displaytime),",
-        _JAEB,
-        quirks.jaeb,
-        harmless="expected|recommend|rec(?!id)|sup+r|percent|unknown|correction|target",
-    ),
+    _jaeb("wizard", {"carbs_g": "CarbInput"}),
+    _jaeb("bolus", {"bolus_u": "Normal"}),
+    _jaeb("basal", {"basal_u_h": "Rate"}),
+    _jaeb("", {}),
 )
 
 
@@ -300,14 +325,22 @@ def maker_layout(section: Section, maker: Maker) -> Layout | None:
     }
     found = {name: place for name, place in places.items() if place is not None}
     names = {name: header[place] for name, place in found.items()}
+    treatments = treatment_columns(header, body)
     if "carbs_g" in found and foreign_unit(names["carbs_g"], is_insulin=False):
-        del found["carbs_g"]
+        place = found.pop("carbs_g")
+        if body[place].str.contains("[1-9]").any():
+            treatments[place] = names["carbs_g"]
     rows = pd.DataFrame({n: body[found[n]] if n in found else "" for n in places}, body.index)
     unread = [
         f"The column '{name}' was not read: its unit or its part in the meals and doses is unknown."
-        for i, name in treatment_columns(header, body).items()
+        for i, name in treatments.items()
         if i not in found.values()
         and (i == places.get("carbs_g") or not re.search(maker.harmless, column_key(name)))
+    ]
+    unread += [
+        not_found(name, f"a table from {maker.source}")
+        for fields, name in maker.needs.items()
+        if names.keys().isdisjoint(fields.split("|"))
     ]
     if maker.prepare:
         maker.prepare(rows)

@@ -20,7 +20,7 @@ from cosim.errors import InputError
 from cosim.files.columns import LONG_ACTING_BRANDS, column_key
 from cosim.files.settings import minute_of_day
 from cosim.records.events import UNKNOWN, Log
-from cosim.records.layout import LARGEST_NUMBER, drop_implausible, to_mg_dl
+from cosim.records.layout import LARGEST_NUMBER, drop_implausible, not_found, to_mg_dl
 from cosim.records.times import LATEST_S, epoch_s, find_zone, in_zone, steady_offsets
 
 LOWEST_SGV_MG_DL = 39  # Uploaders use smaller values as status codes.
@@ -200,7 +200,29 @@ def nightscout_log(documents: Documents, path: Path, timezone: str | None) -> Lo
         events=pd.concat(parts, ignore_index=True),
         unit=profiles[-1].unit if profiles else unit,
         notes=notes,
+        unread=_lacking(treatments),
     )
+
+
+def _lacking(treatments: Documents) -> list[str]:
+    """Name each field that some kind of treatment calls for, and that none has."""
+    lasts = treatments.amounts("duration") > 0
+    is_rate = treatments.text("eventType") == "temp basal"
+    has_rate = treatments.having("absolute", "rate", "percent")
+    is_wanted_and_given = {
+        "carbs": (treatments.mentions("meal|snack|carb", "eventType"), treatments.having("carbs")),
+        "insulin": (
+            treatments.mentions("bolus$", "eventType"),
+            treatments.having("insulin", "relative"),
+        ),
+        "absolute": (is_rate & lasts, is_rate & has_rate),
+        "duration": (is_rate & has_rate, is_rate & treatments.having("duration")),
+    }
+    return [
+        not_found(name, "the treatments")
+        for name, (is_wanted, is_given) in is_wanted_and_given.items()
+        if is_wanted.any() and not is_given.any()
+    ]
 
 
 def _amounts(treatments: Documents, given_s: Floats) -> pd.DataFrame:

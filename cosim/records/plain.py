@@ -88,6 +88,11 @@ def plain_layout(grid: Grid) -> Layout | None:
         glucose = _glucose_column(grid, line, header)
         times = [i for i, name in enumerate(header) if re.search(_TIME, column_key(name))]
         if glucose is not None and (times := [i for i in times if i != glucose]):
+            if any(row == header and above < line - 1 for above, row in top):
+                raise InputError(
+                    f"{grid.path}, line {line}: the header comes again. Remove that line, or give "
+                    "each table a file of its own."
+                )
             return _layout(grid, line, header, times, glucose)
     return None
 

@@ -40,6 +40,8 @@ def carelink(rows: pd.DataFrame) -> None:
     _move(rows, _has(rows["duration"], "[1-9]"), "bolus_u", "extended_u")
     is_programmed = _has(rows["duration"], "[1-9]") & (rows["extended_u"] == "")
     rows["extended_u"] = rows["extended_u"].mask(is_programmed, "0")
+    is_temporary = (rows["temporary_u_h"] != "") | (rows["lasts"] != "")
+    lacks_part = (rows[["temporary_u_h", "kind", "lasts"]] == "").all().any()
     _move(rows, _has(rows["kind"], "percent|^p(?:ro|or|our)"), "temporary_u_h", "temporary_percent")
     rows["duration"] = rows["duration"].mask(rows["lasts"] != "", rows["lasts"])
     states = [_has(rows["state"], words) for words in ("normal|resum|restart", "suspend")]
@@ -51,6 +53,9 @@ def carelink(rows: pd.DataFrame) -> None:
     is_other = _has(rows["marker"], rf"^(?:insul|meal|mahl|repas|comida|{CARBS}).*[1-9]")
     is_other |= (rows["state"] != "") & (rows["suspended"] == "")
     rows["unread"] = np.where(is_other, "Markers or suspensions in other words or units", "")
+    if lacks_part:
+        rows.loc[is_temporary, ["temporary_u_h", "temporary_percent"]] = ""
+        rows.loc[is_temporary, "unread"] = "Temporary rates without an amount, type or duration"
     is_unbolused = _has(rows["status"], "^not") & _has(rows["carbs_g"], "[1-9]")
     rows["note"] = np.where(is_unbolused, "Meals whose bolus was not given, counted as eaten", "")
     rows["rank"] = -rows.index  # Of two rates at one time, the upper is later.
@@ -140,6 +145,9 @@ def tidepool(rows: pd.DataFrame) -> None:
     rows["time"] = in_utc.where(rows["zulu"] != "", rows["time"])
     if "basal_u_h" in rows:
         suspensions(rows)
+    if "extended_u" in rows:
+        is_empty = (rows["bolus_u"] == "") & (rows["extended_u"] == "")
+        rows["unread"] = np.where(is_empty, "Boluses with neither 'normal' nor 'extended'", "")
     if "dose" in rows:
         rows["bolus_u"] = rows["dose"].str.extract(r'(?:^|"total": ?)([\d.]+)')[0].fillna("")
         rows["kind"] = rows["kind"].str.replace('"actingType"', "")

@@ -7,7 +7,16 @@ import pandas as pd
 from cosim.files.columns import column_key
 from cosim.files.grid import Grid, parse_numbers
 from cosim.files.tables import rows_below
-from cosim.records.layout import CARBS, LONG_ACTING, UNIT, Amount, Column, Layout, find_column
+from cosim.records.layout import (
+    CARBS,
+    LONG_ACTING,
+    UNIT,
+    Amount,
+    Column,
+    Layout,
+    find_column,
+    not_found,
+)
 from cosim.records.record import AMOUNTS
 
 # LibreView's columns by English name, and by place, which is the same in every language.
@@ -71,6 +80,14 @@ def _clarity(
         time=(header[time], body[time]),
         glucose=(header[glucose], body[glucose].where(kinds == reading, "")),
         amounts=amounts,
+        unread=tuple(
+            not_found(name, "Clarity's table")
+            for key, name, event in (
+                ("bolus_u", "Insulin Value (u)", "insul"),
+                ("carbs_g", "Carb Value (grams)", CARBS),
+            )
+            if key not in amounts and kinds.str.contains(event).any()
+        ),
     )
 
 
@@ -122,4 +139,13 @@ def _libreview(
         glucose=columns["glucose"],
         amounts=amounts | {"unsized": Amount("", unsized.map({True: "1", False: ""}))},
         date_hint=exported[1] if exported else "",
+        unread=tuple(
+            not_found(name, "LibreView's table")
+            for key, name, record_type in (
+                ("bolus_u", "Rapid-Acting Insulin (units)", "4"),
+                ("long_acting_u", "Long-Acting Insulin (units)", "4"),
+                ("carbs_g", "Carbohydrates (grams)", "5"),
+            )
+            if key not in found and columns["kind"][1].str.startswith(record_type).any()
+        ),
     )

@@ -406,12 +406,62 @@ def test_meals_or_doses_that_were_not_read_are_named_and_stop_a_fit(tmp_path, fi
         history_of(record)
 
 
+LOGS = EXPORTS | {
+    "Clarity": {
+        "a.csv": "Timestamp (YYYY-MM-DDThh:mm:ss),Event Type,Event Subtype,Glucose Value (mg/dL),"
+        "Insulin Value (u),Carb Value (grams)\n2024-03-04T07:00:00,EGV,,100,,\n"
+        "2024-03-04T07:00:00,Insulin,Fast-Acting,,4,\n2024-03-04T07:00:00,Carbs,,,,45"
+    },
+    "LibreView": {
+        "a.csv": "Device Timestamp,Record Type,Historic Glucose mg/dL,Carbohydrates (grams)\n"
+        "14-03-2024 07:00,0,100,\n14-03-2024 07:00,5,,45"
+    },
+    "xDrip+": {"a.csv": "DAY;TIME;UDT_CGMS;CH_GR;BOLUS\n14.03.2024;07:00;100;45;4"},
+    "Nightscout": {
+        "entries.json": json.dumps([{"sgv": 100, "date": MS}]),
+        "treatments.json": json.dumps(
+            [
+                {"eventType": "Meal Bolus", "date": MS, "carbs": 45, "insulin": 4},
+                {"eventType": "Temp Basal", "date": MS, "absolute": 2, "duration": 30},
+            ]
+        ),
+    },
+}
+RENAMED = {
+    "CareLink": ("Bolus Volume Delivered (U)", "BWZ Carb Input (grams)", "Basal Rate (U/h)"),
+    "Tandem in files": ("CarbSize",),
+    "Tidepool": ("carbInput", "nutrition", "normal", "rate"),
+    "OhioT1DM": ("dose", "carbs"),
+    "Jaeb": ("Normal", "Rate", "CarbInput"),
+    "Clarity": ("Insulin Value (u)", "Carb Value (grams)"),
+    "LibreView": ("Carbohydrates (grams)",),
+    "xDrip+": ("CH_GR", "BOLUS"),
+    "Nightscout": ("carbs", "insulin", "absolute", "duration"),
+}
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "named"),
+    [
+        *((kind, name, f"'{name}'") for kind, names in RENAMED.items() for name in names),
+        ("CareLink", "Temp Basal Type", "Temporary rates"),
+        ("Glooko", "Kohlenhydrataufnahme (g)", "'Other'"),
+        ("Tandem in sections", "BasalRate", "table of basal"),
+    ],
+)
+def test_amounts_under_another_name_are_not_lost_in_silence(tmp_path, kind, name, named):
+    assert read_record(zipped(tmp_path / "a.zip", LOGS[kind])).unread == ()
+    files = {file: text.replace(name, "Other") for file, text in LOGS[kind].items()}
+    assert named in " ".join(read_record(zipped(tmp_path / "a.zip", files)).unread)
+
+
 @pytest.mark.parametrize(
     ("files", "message"),
     [
         ({"export.xml": '<?xml version="1.0"?><HealthData locale="en"/>'}, "Apple Health"),
         ({"a.xls": b"\xd0\xcf\x11\xe0\xa1\xb1"}, "Diasend"),
         ({"a.xml": "<a/>"}, "XML"),
+        ({"a.csv": "time,glucose\n2024-03-04 07:00,99\n" * 2}, "line 3: the header comes again"),
         ({"a.csv": "time,event,value,unit\n2024-03-04 07:00,Carbs,45,g"}, "no sensor readings"),
         ({"a.csv": "time,glucose,type\n2024-03-04 07:00,99,fingerstick"}, "no sensor readings"),
         ({"Bolus.csv": TANDEM_BOLUS}, "no sensor readings"),
