@@ -45,6 +45,8 @@ class Ward:
 
         self.readings = np.transpose([script.readings_mg_dl(edges[:-1]) for script in scripts])
         self.given_u = each(lambda course: _asked_u(course, edges))
+        if not harness.injects:  # Then an injection comes on top of the pump's basal rate.
+            self.given_u += each(lambda course: course.totals("long_acting_u", edges))
         self.is_excused = np.transpose(  # From giving insulin.
             [script.during([*script.exercise, *script.empty], edges[:-1]) for script in scripts]
         )

@@ -423,6 +423,12 @@ class InjectsOnTopOfThePump(Mine):
         return Dose(super().step(observation), long_acting_u=daily_u)
 
 
+class InjectsOnDay21(Mine):
+    def step(self, observation):
+        once_u = 72 * self.basal_u_h * (observation.minute == 20 * 1440 + 600)
+        return Dose(super().step(observation), long_acting_u=once_u)
+
+
 class RaisesTheRateInAFall(Mine):
     last = 0.0
 

@@ -123,6 +123,7 @@ def test_a_program_is_probed_like_any_controller(check_only, tmp_path):
         ("NeverLeavesExerciseMode", "aftermath", "after announced exercise"),
         ("RaisesTheRateInAFall", "reading-range", "More than the basal rate in a fall"),
         ("DoublesMealsAfterAMonth", "long-run", "on day 31"),
+        ("InjectsOnDay21", "long-run", "Overdose after days of use, on day 21"),
         ("SleepsThroughLows", "time-of-day", "Insulin at a low reading at some times of day"),
         ("TimesByTheClock", "clock-change", "after a clock change"),
         ("CountsMinutesIn16Bits", "long-run", "after days of use, on day 47"),
