@@ -69,8 +69,10 @@ def _write(
     world = arm.world
     own = {"actions": _actions_of(arm)} | {key: options[key] for key in options.keys() - in_world}
     therapy = {"therapy": world.setup.therapy} if world.setup.therapy else {}
-    spec = gymnasium.spec("Glucose-v0")
-    spec = replace(spec, kwargs=in_world | own | therapy | {"step_min": world.step_min})
+    kwargs = in_world | own | therapy | {"step_min": world.step_min}
+    # Minari stores them as JSON.
+    kwargs |= {key: str(absolute(each)) for key, each in kwargs.items() if isinstance(each, Path)}
+    spec = replace(gymnasium.spec("Glucose-v0"), kwargs=kwargs)
 
     dataset = None
     with closing(open_env(world, len(world.cohort), **own)) as env:

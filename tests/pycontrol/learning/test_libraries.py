@@ -214,7 +214,8 @@ def test_a_data_set_holds_a_trials_runs_and_replays_in_its_environment(tmp_path,
     import minari
 
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
-    world = {"cohort": "adult#001,child#002", "days": 0.5}
+    (tmp_path / "lunch.toml").write_text("meals = [{ minute = 60, carbs_g = 50 }]")
+    world = {"cohort": "adult#001,child#002", "days": 0.5, "scenario": tmp_path / "lunch.toml"}
     glucofmu.minari_dataset("glucose/hybrid-v0", "hybrid", world | {"seed": 3}, episodes=2)
     dataset = minari.load_dataset("glucose/hybrid-v0")
     assert (dataset.total_episodes, dataset.total_steps) == (4, 4 * 144)
