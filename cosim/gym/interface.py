@@ -203,8 +203,7 @@ class _Guards(Stateful):
     def screened(self, seen: Observation) -> Observation:
         if not self.any_stuck or self.history is None:
             return seen
-        values = np.where(readings.is_stuck(self.history), np.nan, seen.readings_mg_dl)
-        return seen._replace(cgm_mg_dl=values[-1], readings_mg_dl=values)
+        return readings.screened(self.history, seen)
 
     def capped_u_h(self, rate_u_h: PerPatient, usual_u_h: PerPatient) -> PerPatient:
         if not self.any_stuck or self.history is None:

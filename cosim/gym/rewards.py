@@ -13,7 +13,7 @@ from cosim.files.settings import Settings
 from cosim.gym.averages import SLOPE
 from cosim.gym.injections import PERIOD_MIN
 from cosim.gym.interface import Interface
-from cosim.kernels.compiling import compiled
+from cosim.kernels.compiling import compiled, in_place
 from cosim.kernels.vector_math import clip, exp, log
 from cosim.master.master import Master
 from cosim.master.signals import Observation
@@ -54,7 +54,9 @@ class Scale(Reward):
     def score(self, glucose_mg_dl: PerPatient) -> PerPatient:
         if self.kind == "in-range":
             return ((glucose_mg_dl >= LOW) & (glucose_mg_dl <= HIGH)).astype(float)
-        return _look_up(_RISK if self.kind == "risk" else _MAGNI, glucose_mg_dl)
+        reward = np.empty(len(glucose_mg_dl))
+        _look_up(_RISK if self.kind == "risk" else _MAGNI, glucose_mg_dl, reward)
+        return reward
 
     def __call__(self, step: Step) -> PerPatient:
         reward = self.score(step.plasma_mg_dl)
@@ -64,15 +66,15 @@ class Scale(Reward):
         return reward
 
 
-@compiled
-def _look_up(table: Floats, glucose_mg_dl: PerPatient) -> PerPatient:
+@in_place
+def _look_up(table: Floats, glucose_mg_dl: PerPatient, reward: PerPatient) -> None:
     """A logarithm and a power would cost a tenth of the whole step. This is within 1e-5."""
-    reward = np.empty(len(glucose_mg_dl))
     for slot in range(len(reward)):
-        place = clip(glucose_mg_dl[slot], LOWEST_MG_DL, HIGHEST_MG_DL) * _PER_MG_DL
-        below = np.uint32(place)
-        reward[slot] = table[below] + (place - below) * (table[below + np.uint32(1)] - table[below])
-    return reward
+        reward[slot] = clip(glucose_mg_dl[slot], LOWEST_MG_DL, HIGHEST_MG_DL) * _PER_MG_DL
+    for slot in range(len(reward)):
+        place, below = reward[slot], np.uint32(reward[slot])
+        rise = table[below + np.uint32(1)] - table[below]
+        reward[slot] = table[below] + (place - np.floor(place)) * rise
 
 
 _PER_MG_DL = 16

@@ -192,5 +192,10 @@ def without_stuck(history: Floats, step_min: int, observation: Observation) -> O
     """Return the observation with each stuck reading as a missed one. Call it once a step."""
     if not notice_stuck(history, float(step_min), *observation[:4]):
         return observation
+    return screened(history, observation)
+
+
+def screened(history: Floats, observation: Observation) -> Observation:
+    """Return the observation without the readings that `notice_stuck` has just found stuck."""
     readings_mg_dl = np.where(is_stuck(history), np.nan, observation.readings_mg_dl)
     return observation._replace(cgm_mg_dl=trusted(history).copy(), readings_mg_dl=readings_mg_dl)

@@ -11,7 +11,6 @@ class InsulinOnBoard:
 
     def __init__(self, n_patients: int, step_min: int, peak_min: float = DEFAULT_PEAK_MIN) -> None:
         self.shares = tuple(Absorption.over(step_min, peak_min))
-        self.peak_min = peak_min
         self.stages_u = np.zeros((2, n_patients))
 
     def update(self, bolus_u: PerPatient, infused_u: PerPatient | float = 0.0) -> PerPatient:
@@ -19,8 +18,3 @@ class InsulinOnBoard:
         stages_u = self.stages_u
         stages_u[0], stages_u[1] = absorb(self.shares, stages_u[0], stages_u[1], bolus_u, infused_u)
         return stages_u[0] + stages_u[1]
-
-    @property
-    def activity_u_h(self) -> PerPatient:
-        """The rate at which insulin is leaving the second stage."""
-        return self.stages_u[1] * (60 / self.peak_min)

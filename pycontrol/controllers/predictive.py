@@ -9,9 +9,10 @@ import numpy as np
 from pydantic import Field
 from pydantic.dataclasses import dataclass
 
-from cosim.arrays import Integers, Mask, PerPatient
+from cosim.arrays import Floats, Integers, Mask, PerPatient
 from cosim.clock import DAY_MIN
 from cosim.files.settings import ClockTime
+from cosim.kernels.compiling import compiled
 from cosim.master.headroom import Headroom
 from cosim.master.readings import modes, owes_insulin, sensor_history, without_stuck
 from pycontrol.controllers import basal_bolus
@@ -22,7 +23,7 @@ from pycontrol.protocol import Dose, Needs, Observation, Profile
 
 STEP_MIN, HORIZON_MIN = 5, 30
 _NEEDS = Needs(therapy="pump", step_min=STEP_MIN)
-_AGES_MIN = STEP_MIN * np.arange(-3.0, 1.0)[:, None]  # Of the readings that make a forecast.
+_AGES_MIN = STEP_MIN * np.arange(-3.0, 1.0)  # Of the readings that make a forecast.
 _LONGEST_STOP_STEPS, _STOP_WINDOW_STEPS = 120 // STEP_MIN, 150 // STEP_MIN
 
 
@@ -36,23 +37,31 @@ class Forecast:
 
     def update(self, observation: Observation) -> PerPatient:
         """Return the line's value at the horizon; NaN where there is no line."""
-        readings = self.readings_mg_dl
-        readings[:-1] = readings[1:]
-        readings[-1] = without_stuck(self.history, STEP_MIN, observation).cgm_mg_dl
-        is_known = ~np.isnan(readings)
-        count = is_known.sum(axis=0)
-        count = np.where(count >= len(readings) - 1, count, np.nan)
-        known_mg_dl = np.where(is_known, readings, 0.0)
-        mean_age_min = (is_known * _AGES_MIN).sum(axis=0) / count
-        offsets_min = is_known * (_AGES_MIN - mean_age_min)
-        slope = (offsets_min * known_mg_dl).sum(axis=0) / (offsets_min**2).sum(axis=0)
-        now_mg_dl = known_mg_dl.sum(axis=0) / count - slope * mean_age_min
-        self.ahead_mg_dl = now_mg_dl + HORIZON_MIN * slope
+        reading_mg_dl = without_stuck(self.history, STEP_MIN, observation).cgm_mg_dl
+        self.ahead_mg_dl = _extrapolate(self.readings_mg_dl, reading_mg_dl)
         return self.ahead_mg_dl
 
     def signals(self, is_suspended: Mask) -> dict[str, np.ndarray]:
         mode = modes(self.history, np.isnan(self.readings_mg_dl[-1]), is_suspended)
         return {"forecast_mg_dl": self.ahead_mg_dl, "mode": mode}
+
+
+@compiled
+def _extrapolate(readings_mg_dl: Floats, newest_mg_dl: PerPatient) -> PerPatient:
+    """Take in the newest readings, and fit each patient's line by least squares."""
+    ahead_mg_dl, last = np.empty(len(newest_mg_dl)), len(_AGES_MIN) - 1
+    for i in range(len(newest_mg_dl)):
+        count = ages = squares = total = moment = 0.0
+        for k in range(last + 1):
+            reading = readings_mg_dl[k + 1, i] if k < last else newest_mg_dl[i]
+            readings_mg_dl[k, i], age_min = reading, _AGES_MIN[k]
+            if not np.isnan(reading):
+                count, ages, squares = count + 1, ages + age_min, squares + age_min**2
+                total, moment = total + reading, moment + age_min * reading
+        slope = (count * moment - ages * total) / (count * squares - ages**2)
+        now_mg_dl = (total - slope * ages) / count
+        ahead_mg_dl[i] = now_mg_dl + HORIZON_MIN * slope if count >= last else np.nan
+    return ahead_mg_dl
 
 
 class SuspendState(NamedTuple):

@@ -21,5 +21,5 @@ def test_a_steady_infusion_leaves_as_fast_as_it_enters(step_min):
     tracker = InsulinOnBoard(1, step_min, peak_min=30)
     for _ in range(720 // step_min):
         on_board_u = tracker.update(np.zeros(1), 2 * step_min / 60)
-    assert tracker.activity_u_h == pytest.approx(2)
+    assert tracker.stages_u[1] * 60 / 30 == pytest.approx(2)  # In U/h.
     assert on_board_u == pytest.approx(2)  # Two stages of half an hour each.
