@@ -1,13 +1,14 @@
 """The observations and the action of the PPO agents: averages of the past, and a relative rate."""
 
 import math
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from cosim.arrays import Floats, Integers, Mask, PerPatient, Singles
+from cosim.clock import DAY_MIN
 from cosim.cohorts.cohort import Profile
 from cosim.errors import InputError
 from cosim.files.keys import is_unset
@@ -23,7 +24,10 @@ MOST_SUBJECTS = 256
 READING_MIN = 5  # A faster sensor's readings are thinned to this interval.
 _LIMIT = 8.0  # Inputs are of order 1. A wild one must not drive the network far from its training.
 _PAPER = ("slope", "mean_reading", "reading_minus_110", "gate")
+_CLOCK = ("clock_sine", "clock_cosine")
 _PROFILE = ("weight", "basal_share", "fall_per_basal_hour", "carbs_per_basal_hour", "basal_per_kg")
+_ANGLES = 2 * np.pi * np.arange(DAY_MIN) / DAY_MIN
+_WAVES = np.column_stack([np.sin(_ANGLES), np.cos(_ANGLES)]).astype(np.float32)
 
 # Columns of the memory. The averages follow them.
 READING, SLOPE, AGE_MIN, _MEAN, _RAW, _MINUTE, _AVERAGES = range(7)
@@ -37,14 +41,23 @@ class Averages(Settings):
     glucose_min: TimeConstants = (5, 10, 20, 40, 80, 160, 320, 1280)
     insulin_min: TimeConstants = (5, 10, 20, 40, 80, 160, 320, 1280)
     carbs_min: TimeConstants = Field(default=(), exclude_if=is_unset)  # Of announced meals.
+    clock: bool | None = Field(default=None, exclude_if=is_unset)  # The time of day, as two waves.
     # For each, it also sees the glucose of that long ago.
     past_hours: int = Field(default=0, ge=0, le=48)
     patient: Literal["none", "profile", "identity"] = "profile"
+    # Anyone heavier is shown with this weight, since few such people are met in training.
+    heaviest_kg: float | None = Field(default=None, gt=0, exclude_if=is_unset)
     older_reading_share: float = Field(default=0, ge=0, le=1)  # Mixed into each reading.
     # Whom "identity" tells apart.
     subjects_kg: tuple[float, ...] = Field(
         default=(), max_length=MOST_SUBJECTS, exclude_if=is_unset
     )
+
+    @model_validator(mode="after")
+    def _clock_is_shown(self) -> Self:
+        if self.clock and self.kind != "averages":
+            raise ValueError(f"'{self.kind}' has no clock. Remove 'clock', or change 'kind'")
+        return self
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -61,6 +74,7 @@ class Averages(Settings):
             *(f"insulin_{minutes:g}_min" for minutes in self.insulin_min),
             *(f"glucose_{hour + 1}_h_ago" for hour in range(self.past_hours)),
             *(f"announced_carbs_{minutes:g}_min" for minutes in self.carbs_min),
+            *(_CLOCK if self.clock else ()),
             *patient[self.patient],
         )
 
@@ -131,14 +145,16 @@ class Averaging(Stateful):
         self._carbs_min = np.array(settings.carbs_min, dtype=float)
         self._meals = np.zeros((len(profile), len(self._carbs_min)))
         self._first_meal = 3 + averages + settings.past_hours
-        self._values = np.zeros((len(profile), self._first_meal + len(self._carbs_min)), np.float32)
+        self._first_wave = self._first_meal + len(self._carbs_min)
+        waves = len(_CLOCK) if settings.clock else 0
+        self._values = np.zeros((len(profile), self._first_wave + waves), np.float32)
         self._lags = np.arange(1, settings.past_hours + 1) * 60 // step_min
         self._past = np.zeros((self._lags.max(initial=0) + 1, len(profile)), np.float32)
         if settings.kind == "averages" and settings.patient != "none":
             patient = (
                 _identity(profile, np.array(settings.subjects_kg))
                 if settings.patient == "identity"
-                else _therapy(profile, self.unit_u_h)
+                else _therapy(profile, self.unit_u_h, settings.heaviest_kg)
             )
             self._values = np.hstack([self._values, patient], dtype=np.float32)
 
@@ -155,7 +171,7 @@ class Averaging(Stateful):
         if self._profile.is_scheduled:
             self.basal_u_h[:] = _usual_u_h(self._profile)  # And so the unit, unless that is fixed.
             if self._settings.kind == "averages" and self._settings.patient == "profile":
-                therapy = _therapy(self._profile, self.unit_u_h)
+                therapy = _therapy(self._profile, self.unit_u_h, self._settings.heaviest_kg)
                 self._values[:, -therapy.shape[1] :] = therapy
         readings = observation.readings_mg_dl
         if (stride := READING_MIN * len(readings) // self._step_min) > 1:
@@ -177,6 +193,9 @@ class Averaging(Stateful):
             _scale(self.memory, self._glucose_min, self._insulin_min, self._values)
             if len(self._lags):
                 self._look_back(observation.minute)
+            if self._settings.clock:
+                waves = slice(self._first_wave, self._first_wave + len(_CLOCK))
+                self._values[:, waves] = _WAVES[observation.minute_of_day]
             return self._values
         slope, mean, reading = self.memory[:, [SLOPE, _MEAN, READING]].T
         is_gated = self.is_suspended(np.zeros(len(reading)))  # However old the reading is.
@@ -217,9 +236,9 @@ def _usual_u_h(profile: Profile) -> PerPatient:
     return np.maximum(profile.basal_u_h, np.maximum(profile.daily_dose_u / 100, 1e-3))
 
 
-def _therapy(profile: Profile, unit_u_h: PerPatient) -> Floats:
+def _therapy(profile: Profile, unit_u_h: PerPatient, heaviest_kg: float | None) -> Floats:
     ratios = (
-        profile.weight_kg / 60,
+        np.minimum(profile.weight_kg, heaviest_kg or np.inf) / 60,
         unit_u_h * 48 / profile.daily_dose_u,
         unit_u_h * profile.correction_mg_dl_u / 30,
         unit_u_h * profile.carb_ratio_g_u / (0.2 * profile.weight_kg),

@@ -45,14 +45,17 @@ _CARB_RATIO_SHARE, _CORRECTION_SHARE = 1.7, 0.3
 # A correction factor under this, over the daily dose, is stronger than most people need.
 _RULE_MG_DL = 1500.0
 _MEAL_SHARE = 0.45  # Of a meal's bolus, which counts as on board. The meal uses the rest.
+# In a room this wide or wider, a unit by hand, or one that the pump did not give, counts this
+# much on top.
+_WIDE, _SURPRISE_WEIGHT = 1.5, 1.8
 _CREDIT_H = 0.5  # Withheld insulin makes room for extra, up to this much of the basal rate.
 _TAKE_BACK_MIN = 20.0  # The time in which an excess is withheld from the basal rate.
 _JUMP_MG_DL, _WAIT_MIN = 35.0, 30.0  # A rise of this much in a step is not believed for this long.
 _FRESH_MIN, _GAP_MIN = 10.0, 30.0  # An older reading leaves no room, and then gives no slope.
 
 # Rows of the memory. Each kind of insulin has two stages.
-_READING, _SLOPE, _AGE_MIN, _DOUBT_MIN, _MEAL_U, _ROOM_U, _EXCESS_U = range(7)
-_NET, _GIVEN, _MEALS, _ROWS = range(7, 14, 2)
+_READING, _SLOPE, _AGE_MIN, _DOUBT_MIN, _MEAL_U, _ROOM_U, _EXCESS_U, _ALLOWED_U = range(8)
+_NET, _GIVEN, _MEALS, _UNASKED, _ROWS = range(8, 17, 2)
 
 HeadroomFactor = Annotated[float, Field(ge=0.1, le=100)]
 
@@ -60,15 +63,19 @@ HeadroomFactor = Annotated[float, Field(ge=0.1, le=100)]
 class Headroom(Stateful):
     """What would bring the forecast down to a low, less the insulin on board.
 
-    Each step, call `see` and then `limit`, which only ever takes rapid insulin away.
+    Each step, call `see` and then `limit`, which only ever takes rapid insulin away. A `factor`
+    widens the room, but only while there are readings and the pump gives what was asked.
     """
 
     def __init__(self, profile: Profile, step_min: int, factor: float = 1.0) -> None:
-        self._profile, self._step_min, self._factor = profile, float(step_min), factor
+        self._profile, self._step_min = profile, float(step_min)
+        self._surprise_weight = float(np.interp(factor, (1.0, _WIDE), (0.0, _SURPRISE_WEIGHT)))
         self._shares = tuple(Absorption.over(step_min, DEFAULT_PEAK_MIN))
         # A gram raises glucose in inverse proportion to the body's surface.
         size = (profile.weight_kg / USUAL_WEIGHT_KG) ** (2 / 3)
         self._mg_dl_g = _CARB_RATIO_SHARE * RISE_MG_DL_PER_G_KG / (USUAL_WEIGHT_KG * size)
+        # That gives a large body more room already, so a factor does not come on top of it.
+        self._widening = np.maximum(factor / np.maximum(size, 1.0), min(factor, 1.0))
         self._memory = np.zeros((_ROWS, len(profile)))
         self._memory[_READING], self._memory[_AGE_MIN] = _FLOOR_MG_DL, 2 * SUSPEND_HOLD_MIN
 
@@ -93,20 +100,32 @@ class Headroom(Stateful):
             self._mg_dl_g * profile.carb_ratio_g_u,
             profile.correction_mg_dl_u,
             profile.daily_dose_u,
-            self._factor,
+            self._widening,
+            self._surprise_weight,
         )
 
     def limit(self, asked: Dose) -> Dose:
-        memory, profile = self._memory, self._profile
-        meal_u, room_u, excess_u = memory[_MEAL_U : _EXCESS_U + 1]
-        bolus_u = np.minimum(asked.bolus_u, meal_u + room_u)
-        room_u_h = (room_u - np.maximum(bolus_u - meal_u, 0.0)) * (60 / self._step_min)
-        room_u_h -= excess_u * (60 / max(_TAKE_BACK_MIN, self._step_min))
+        profile, doses = self._profile, np.empty((2, len(self._profile)))
+        doses[0], doses[1] = asked.basal_u_h, asked.bolus_u
         mg_dl_u = held_mg_dl_u(profile.weight_kg, profile.carb_ratio_g_u, profile.daily_dose_u)
-        on_board_u = np.maximum(memory[_NET] + memory[_NET + 1], 0.0)
-        held_u_h = np.maximum(safe_to_hold_u_h(memory[_READING], mg_dl_u, on_board_u), 0.0)
-        most_u_h = np.maximum(profile.basal_u_h + np.minimum(room_u_h, held_u_h), 0.0)
-        return asked._replace(basal_u_h=np.minimum(asked.basal_u_h, most_u_h), bolus_u=bolus_u)
+        _limit(self._memory, self._step_min, profile.basal_u_h, mg_dl_u, doses)
+        return asked._replace(basal_u_h=doses[0], bolus_u=doses[1])
+
+
+@compiled
+def _limit(
+    memory: Floats, step_min: float, basal_u_h: PerPatient, mg_dl_u: PerPatient, doses: Floats
+) -> None:
+    """`doses` has a row of rates and one of boluses. A NaN stays, for the master to refuse."""
+    for i in range(len(basal_u_h)):
+        meal_u, room_u = memory[_MEAL_U, i], memory[_ROOM_U, i]
+        bolus_u = doses[1, i] = np.minimum(doses[1, i], meal_u + room_u)
+        room_u_h = (room_u - max(bolus_u - meal_u, 0.0)) * (60 / step_min)
+        room_u_h -= memory[_EXCESS_U, i] * (60 / max(_TAKE_BACK_MIN, step_min))
+        on_board_u = max(memory[_NET, i] + memory[_NET + 1, i], 0.0)
+        held_u_h = max(safe_to_hold_u_h(memory[_READING, i], mg_dl_u[i], on_board_u), 0.0)
+        doses[0, i] = np.minimum(doses[0, i], max(basal_u_h[i] + min(room_u_h, held_u_h), 0.0))
+        memory[_ALLOWED_U, i] = bolus_u + doses[0, i] * (step_min / 60)
 
 
 @compiled
@@ -138,7 +157,12 @@ def _follow_insulin(
 ) -> None:
     for_meal_u = np.minimum(bolus_u, memory[_MEAL_U])
     extra_u = bolus_u - for_meal_u + basal_u - usual_u
-    for row, given_u in ((_NET, extra_u), (_GIVEN, np.maximum(extra_u, 0.0)), (_MEALS, for_meal_u)):
+    for row, given_u in (
+        (_NET, extra_u),
+        (_GIVEN, np.maximum(extra_u, 0.0)),
+        (_MEALS, for_meal_u),
+        (_UNASKED, basal_u + bolus_u - memory[_ALLOWED_U]),
+    ):
         first_u, second_u = memory[row], memory[row + 1]
         for i in range(len(given_u)):
             first_u[i], second_u[i] = absorb(shares, first_u[i], second_u[i], given_u[i], 0.0)
@@ -152,7 +176,8 @@ def _find_room(
     by_carb_ratio_mg_dl_u: PerPatient,
     correction_mg_dl_u: PerPatient,
     daily_dose_u: PerPatient,
-    factor: float,
+    widening: PerPatient,
+    surprise_weight: float,
 ) -> None:
     for i in range(len(basal_u_h)):
         slope, age_min = memory[_SLOPE, i], memory[_AGE_MIN, i]
@@ -165,6 +190,8 @@ def _find_room(
         given_u = memory[_GIVEN, i] + memory[_GIVEN + 1, i]
         on_board_u = max(net_u, given_u - _CREDIT_H * basal_u_h[i])
         on_board_u += _MEAL_SHARE * (memory[_MEALS, i] + memory[_MEALS + 1, i])
+        on_board_u += surprise_weight * abs(memory[_UNASKED, i] + memory[_UNASKED + 1, i])
+        factor = widening[i] if age_min <= _FRESH_MIN else min(widening[i], 1.0)
         room_u = factor * spare_mg_dl / mg_dl_u - on_board_u
         is_trusted = (memory[_DOUBT_MIN, i] <= 0) & (age_min <= _FRESH_MIN)
         memory[_ROOM_U, i] = max(room_u, 0.0) * is_trusted

@@ -106,7 +106,7 @@ class PpoController:
 
 
 class Ppo(PpoController):
-    """Our PPO agent, on CGM alone. It is one policy, whatever the study."""
+    """Our PPO agent, told of no meal. It is one policy, whatever the study."""
 
     def __init__(self, policy: str = GENERAL) -> None:
         """`policy` names another shipped policy, or a file."""

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cosim.arrays import Floats, Mask, Singles
+from cosim.arrays import Floats, Mask, PerPatient, Singles
 from cosim.clock import DAY_MIN
 from cosim.errors import InputError
 from cosim.gym import true_state
@@ -19,6 +19,7 @@ from pycontrol.learning.environments import open_env
 from pycontrol.learning.evaluation import training_seed
 from pycontrol.learning.policy import Arrays, Policy
 from pycontrol.learning.ppo.agent import Agent, Shape
+from pycontrol.learning.ppo.avoidable import UsualCare, avoidable_mg_dl
 from pycontrol.learning.ppo.controller import SUBJECTS
 from pycontrol.learning.ppo.recipe import PpoRecipe
 from pycontrol.learning.torch_state import Part, arrays_of, load_arrays
@@ -35,20 +36,29 @@ class Rollouts:
     ) -> None:
         learning = recipe.learning
         self._rollouts = -(-world.n_steps // learning.n_steps)  # In an episode.
-        self.env = open_env(
-            world,
-            slots,
-            **dict(interface),
-            days=self._rollouts * learning.n_steps * world.step_min / DAY_MIN,
-            reward=recipe.reward,
-            true_state=recipe.informed_critic,
-            twins=learning.twins,
-            draw={
+        episodes: dict[str, Any] = {
+            "days": self._rollouts * learning.n_steps * world.step_min / DAY_MIN,
+            "draw": {
                 "patient": True,
                 "start_spread_min": recipe.start_spread_min,
                 # Errors make the policy wary of a profile, and keep it from recognising a patient.
                 "profile_error": recipe.profile_error,
             },
+        }
+        self._env = open_env(
+            world,
+            slots,
+            **dict(interface),
+            reward=recipe.reward,
+            true_state=recipe.informed_critic,
+            twins=learning.twins,
+            **episodes,
+        )
+        self._avoidable = recipe.avoidable
+        self.usual = (
+            UsualCare(world, slots // learning.twins, learning.n_steps, **episodes)
+            if recipe.avoidable
+            else None
         )
         self._rng, self._seed, self._twins = np.random.default_rng(seed), seed, learning.twins
         self._count, self._terminated = 0, np.zeros(slots, dtype=bool)
@@ -63,19 +73,36 @@ class Rollouts:
             self._left = self._rng.integers(1, self._rollouts + 1, len(is_new))
         seed, which = None if self._count else self._seed, is_new.repeat(self._twins)
         self._left, self._count = self._left - 1, self._count + 1
-        _write(inputs, *self.env.reset(seed=seed, options={"reset_mask": which}))
+        _write(inputs, *self._env.reset(seed=seed, options={"reset_mask": which}))
+        if self.usual:
+            self._usual_mg_dl = iter(self.usual.lowest_mg_dl(seed, is_new).repeat(self._twins, 1))
+            self._tell_critic(inputs)
         return which
 
     def step(self, choice: NDArray[Any], inputs: Singles) -> tuple[Floats, Mask]:
-        observations, rewards, self._terminated, _, info = self.env.step(choice[:, None])
+        observations, rewards, self._terminated, _, info = self._env.step(choice[:, None])
         _write(inputs, observations, info)
+        if self.usual:
+            below_mg_dl = avoidable_mg_dl(info["plasma_glucose_mg_dl"], self._tell_critic(inputs))
+            rewards -= self._avoidable / 10 * below_mg_dl * ~self._terminated
         return rewards, ~self._terminated
+
+    def close(self) -> None:
+        self._env.close()
+        if self.usual:
+            self.usual.env.close()
+
+    def _tell_critic(self, inputs: Singles) -> PerPatient:
+        usual_mg_dl = next(self._usual_mg_dl)
+        inputs[:, -1] = (np.minimum(usual_mg_dl, 120) - 85) / 20
+        return usual_mg_dl
 
 
 def _write(inputs: Singles, observations: Singles, info: Mapping[str, Any]) -> None:
-    inputs[:, : observations.shape[1]] = observations
+    seen = observations.shape[1]
+    inputs[:, :seen] = observations
     if "true_state" in info:
-        inputs[:, observations.shape[1] :] = info["true_state"]
+        inputs[:, seen : seen + true_state.WIDTH] = info["true_state"]
 
 
 class Patients:
@@ -85,10 +112,11 @@ class Patients:
         self, recipe: PpoRecipe, interface: InterfaceSettings, worlds: Sequence[World], seed: int
     ) -> None:
         learning = recipe.learning
-        shares = recipe.shares if len(recipe.shares) == len(worlds) else (1.0,) * len(worlds)
+        # `--cohort` and the like keep only the first world.
+        shares = recipe.shares[: len(worlds)] or (1.0,) * len(worlds)
         spare = learning.num_envs // learning.twins - len(worlds)  # Each gets a group at least.
         ends = np.round(np.cumsum([0, *shares]) / sum(shares) * spare) + np.arange(len(worlds) + 1)
-        caution = recipe.caution if len(recipe.caution) == len(worlds) else (1.0,) * len(worlds)
+        caution = recipe.caution[: len(worlds)] or (1.0,) * len(worlds)
         self._parts = []
         for world, factor, (first, end) in zip(
             worlds, caution, pairwise(int(end) * learning.twins for end in ends), strict=True
@@ -107,7 +135,7 @@ class Patients:
 
     def close(self) -> None:
         for _, rollouts in self._parts:
-            rollouts.env.close()
+            rollouts.close()
 
 
 class PpoLearner:
@@ -120,7 +148,7 @@ class PpoLearner:
         weights_kg = np.concatenate([world.cohort.profile.weight_kg for world in worlds])
         self._interface, self._names = recipe.interface(weights_kg, self._function)
         inputs, truths = len(self._names), true_state.WIDTH * recipe.informed_critic
-        shape = Shape(inputs, inputs + truths, recipe.actions.levels)
+        shape = Shape(inputs, inputs + truths + bool(recipe.avoidable), recipe.actions.levels)
         self._agent = agent = Agent(recipe.network, recipe.critic, recipe.learning, shape)
         self._parts: dict[str, Part] = {
             "actor": agent.actor,

@@ -64,6 +64,8 @@ class PpoRecipe(Recipe):
     shares: tuple[Annotated[float, Field(gt=0)], ...] = ()  # Of the slots, world by world.
     # A factor on the cost of lows, likewise.
     caution: tuple[Weight, ...] = Field(default=(), exclude_if=is_unset)
+    # Lost for each 10 mg/dL of a low that usual care avoids on the same day.
+    avoidable: Weight | None = Field(default=None, exclude_if=is_unset)
     # Episodes begin up to this early or late, so that the time since the start is no clock.
     start_spread_min: int = Field(default=720, ge=0, le=720)
     profile_error: Share = 0.0  # SD of the logarithm of errors put into the therapy profiles.

@@ -46,6 +46,30 @@ def test_a_correction_uses_up_the_room_and_a_meals_bolus_about_half_as_much(afte
     assert empty - after([240] * 2, {1: 1.0}, carbs_g=10).room_u == pytest.approx(0.45, abs=0.01)
 
 
+@pytest.mark.parametrize(("is_own", "used_u"), [(True, 1), (False, 1 + 1.8)])
+def test_a_bolus_by_hand_closes_a_wider_room_quickly(
+    make_profile, make_observation, is_own, used_u
+):
+    headroom = Headroom(make_profile(), 5, factor=3)
+    headroom.see(make_observation(240))
+    headroom.limit(Dose(1.0, 1.0 * is_own))
+    headroom.see(make_observation(240, 5, basal_u=1 / 12, bolus_u=1.0))
+
+    assert headroom.room_u == pytest.approx(3 * 80 * log(3) / MG_DL_U - used_u, abs=0.03)
+
+
+def test_without_readings_what_a_wider_room_let_in_is_taken_back(make_profile, make_observation):
+    def basal_u_h(then_mg_dl):
+        headroom = Headroom(make_profile(), 5, factor=3)
+        headroom.see(make_observation(240))
+        given_u = headroom.limit(Dose(1.0, 6.0)).bolus_u[0]  # Twice the plain room.
+        for step in (1, 2, 3):
+            headroom.see(make_observation(then_mg_dl, 5 * step, 0.0, 1 / 12, given_u * (step == 1)))
+        return headroom.limit(Dose(1.0)).basal_u_h[0]
+
+    assert (basal_u_h(240), basal_u_h(np.nan)) == (1, 0)
+
+
 def test_hours_without_insulin_earn_half_an_hour_of_it(after):
     assert after([240] * 72, basal_u=0.0).room_u == pytest.approx(after([240] * 3).room_u + 0.5)
 

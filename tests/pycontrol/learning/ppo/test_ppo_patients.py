@@ -110,3 +110,46 @@ def test_twins_share_their_day_and_other_slots_do_not(tiny_recipe):
             episodes.step(np.zeros(8), inputs)
         assert_array_equal(inputs[::2], inputs[1::2])
         assert len(np.unique(inputs, axis=0)) == 4
+
+
+def test_the_clock_goes_round_once_a_day(make_profile, make_observation):
+    recipe = load_recipe("ppo-general", {"observations": {"clock": True}})
+    features = Averaging(recipe.observations, recipe.actions, make_profile(), 5)
+    first = recipe.observations.names.index("clock_sine")
+    for hour, waves in ((0, (0, 1)), (6, (1, 0)), (12, (0, -1)), (18, (-1, 0))):
+        seen = make_observation(100, 60 * hour)._replace(minute_of_day=np.array([60 * hour]))
+        assert_allclose(features.observe(seen)[0, first : first + 2], waves, atol=1e-6)
+    with pytest.raises(InputError, match="has no clock"):
+        load_recipe("ppo-paper-t1d", {"observations": {"clock": True}})
+
+
+@pytest.mark.parametrize(("action", "is_charged"), [(0.13, False), (3.0, True)])
+def test_only_a_low_that_usual_care_avoids_costs_more(tiny_recipe, action, is_charged):
+    """At 0.13 the rate is the basal one, as in usual care. At 3 it is 30 times that."""
+
+    def rewards(**changes):
+        world = {"cohort": "adult#001,adult#002", "scenario": "fasting", "days": 0.25}
+        recipe = tiny_recipe(worlds=[world], **changes)
+        episodes = Rollouts(recipe, recipe.interface((), None)[0], recipe.worlds[0].resolve(), 8, 3)
+        inputs, total = np.zeros((8, len(recipe.observations.names) + WIDTH + 1), np.float32), 0
+        for _ in range(4):
+            episodes.begin(inputs)
+            total += sum(episodes.step(np.full(8, action), inputs)[0] for _ in range(16))
+        return total
+
+    assert ((rewards() - rewards(avoidable=10)).max() > 1) == is_charged
+
+
+def test_usual_care_lives_the_days_of_the_learners_twins(tiny_recipe):
+    """With the same doses the two agree, through restarts, errors in the profile and new draws."""
+    actions = {"meal_bolus": 1, "suspend_mg_dl": 79.999}
+    worlds = [{"cohort": "adult#002,adult#005", "scenario": "random-meals", "days": 0.5}]
+    recipe = tiny_recipe(worlds=worlds, avoidable=1, actions=actions, profile_error=0.1)
+    episodes = Rollouts(recipe, recipe.interface((), None)[0], recipe.worlds[0].resolve(), 8, 3)
+    inputs = np.zeros((8, len(recipe.observations.names) + WIDTH + 1), np.float32)
+    for _ in range(25):
+        episodes.begin(inputs)
+        for _ in range(16):
+            episodes.step(np.full(8, (np.log(2) - 0.5) / 1.5), inputs)
+        usual_mg_dl = episodes.usual.env.master.engine.glucose_mg_dl[0]
+        assert_allclose(140 + 50 * inputs[::2, -WIDTH - 1], usual_mg_dl, atol=1e-3)
