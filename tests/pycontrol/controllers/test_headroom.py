@@ -62,10 +62,12 @@ def test_without_readings_what_a_wider_room_let_in_is_taken_back(make_profile, m
     def basal_u_h(then_mg_dl):
         headroom = Headroom(make_profile(), 5, factor=3)
         headroom.see(make_observation(240))
-        given_u = headroom.limit(Dose(1.0, 6.0)).bolus_u[0]  # Twice the plain room.
-        for step in (1, 2, 3):
-            headroom.see(make_observation(then_mg_dl, 5 * step, 0.0, 1 / 12, given_u * (step == 1)))
-        return headroom.limit(Dose(1.0)).basal_u_h[0]
+        dose = headroom.limit(Dose(1.0, 6.0))  # Twice the plain room.
+        for minute in (5, 10, 15):
+            given_u = dose.basal_u_h[0] / 12, dose.bolus_u[0]
+            headroom.see(make_observation(then_mg_dl, minute, 0.0, *given_u))
+            dose = headroom.limit(Dose(1.0))
+        return dose.basal_u_h[0]
 
     assert (basal_u_h(240), basal_u_h(np.nan)) == (1, 0)
 
