@@ -4,6 +4,7 @@ PyFMI's makers publish it there; the release on PyPI dates from 2018. `make test
 """
 
 import asyncio
+import os
 import sys
 
 from rattler import VirtualPackage, install, solve
@@ -18,3 +19,4 @@ async def create(prefix: str) -> None:
 
 if __name__ == "__main__":
     asyncio.run(create(sys.argv[1]))
+    os._exit(0)  # rattler's threads can abort a Python that is shutting down.
