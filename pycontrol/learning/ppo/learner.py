@@ -54,7 +54,7 @@ class Rollouts:
             twins=learning.twins,
             **episodes,
         )
-        self._avoidable = recipe.avoidable
+        self._avoidable = recipe.avoidable or 0.0
         self.usual = (
             UsualCare(world, slots // learning.twins, learning.n_steps, **episodes)
             if recipe.avoidable
