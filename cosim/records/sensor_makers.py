@@ -133,6 +133,11 @@ def _libreview(
             unsized |= (columns[mark][1] != "") & (amounts[key].cells == "")
     # Only the export's date has a time after it; a birth date may be spelt another way.
     exported = re.search(r"(\d+[-/.]\d+[-/.]\d+),? \d+:\d\d", titles)
+    # Only an entry with no amount at all shows that a column is missing.
+    is_bare = pd.Series(True, index=columns["kind"][1].index)
+    for key in ("bolus_u", "long_acting_u", "carbs_g"):
+        if key in found:
+            is_bare &= columns[key][1] == ""
     return Layout(
         source="LibreView",
         time=columns["time"],
@@ -146,6 +151,6 @@ def _libreview(
                 ("long_acting_u", "Long-Acting Insulin (units)", "4"),
                 ("carbs_g", "Carbohydrates (grams)", "5"),
             )
-            if key not in found and columns["kind"][1].str.startswith(record_type).any()
+            if key not in found and columns["kind"][1][is_bare].str.startswith(record_type).any()
         ),
     )
