@@ -1,7 +1,6 @@
 """Long use of the FMU engines, in a process of its own. Prints what grew, as JSON."""
 
 import json
-import os
 import sys
 from contextlib import closing
 from dataclasses import replace
@@ -13,12 +12,11 @@ from cosim.engines.choice import open_engine
 from cosim.engines.protocol import Patients, inputs_at_rest
 from cosim.fmu.port_map import ForeignBinary
 from cosim.models.catalog import load_model
+from tests.cosim.engines.fmu.heap import heap_mb
 
 
 def usage():
-    pages = int(Path("/proc/self/statm").read_text().split()[1])
-    handles = len(list(Path("/proc/self/fd").iterdir()))
-    return np.array([pages * os.sysconf("SC_PAGE_SIZE") / 1e6, handles])
+    return np.array([heap_mb(), len(list(Path("/proc/self/fd").iterdir()))])
 
 
 def growth(work, times):
@@ -30,8 +28,8 @@ def growth(work, times):
             work()
         seen.append(usage())
     mb, handles = np.diff(seen, axis=0).T
-    # A leak shows in every part. Now and then Python rebuilds a table, in one step of 3.8 MB.
-    return {"mb": float(np.median(mb)) * parts, "handles": float(handles.sum())}
+    # A leak shows in every part, and a table that doubles in one.
+    return {"mb": float(mb.min()) * parts, "handles": float(handles.sum())}
 
 
 def built(name):
@@ -58,8 +56,8 @@ def cycle(model, slots=1):
 first, second = built("uva-padova"), built("bergman")
 with opened(first) as kept:
     results = {
-        "episodes": growth(lambda: episode(kept), 5000),
-        "cycles": growth(lambda: cycle(first), 5000),
+        "episodes": growth(lambda: episode(kept), 2000),
+        "cycles": growth(lambda: cycle(first), 2000),
         "cohorts": growth(lambda: cycle(first, int(sys.argv[2])), 2),
     }
     cycle(second)  # It would crash here if the thread keys had run out.

@@ -23,6 +23,7 @@ from cosim.fmu.description import read_fmu
 from cosim.fmu.library import Library, choose_interface
 from cosim.models.catalog import load_model
 from cosim.models.interface import CARBS, INSULIN
+from tests.cosim.engines.fmu.heap import heap_mb
 from tests.cosim.fmu.strict import CS, ME, write_map
 from tests.cosim.systems.wiring import component, write_ssd
 
@@ -57,29 +58,27 @@ def test_long_use_keeps_memory_handles_and_files_flat(library, cohort, tmp_path)
     for model in ("uva-padova", "bergman"):
         load_model(model).binary.ensure()
     run = subprocess.run(
-        [sys.executable, "-P", HERE / "endurance.py", library, str(cohort)],
-        env=os.environ | {"TMPDIR": str(tmp_path)},
+        [sys.executable, "-m", "tests.cosim.engines.fmu.endurance", library, str(cohort)],
+        env=os.environ
+        | {"TMPDIR": str(tmp_path), "PYTHONMALLOC": "malloc", "PYTHONPATH": str(HERE.parents[3])},
         cwd=tmp_path,
         capture_output=True,
         text=True,
     )
     assert (run.returncode, run.stderr) == (0, "")
     for name, grown in json.loads(run.stdout).items():
-        assert grown["mb"] < 8, name  # Losing one instance in fifty would be more.
+        assert grown["mb"] < 1, name  # Losing one instance in fifty would be more.
         assert grown["handles"] == 0, name
     assert not list(tmp_path.iterdir())
 
 
 def test_array_temporaries_do_not_pile_up(awkward):
-    def resident_pages():
-        return int(Path("/proc/self/statm").read_text().split()[1])
-
     with single(awkward) as engine:
         eat(engine)
-        before = resident_pages()
+        before = heap_mb()
         for meal in range(10_000):
             eat(engine, meal % 2, steps=1)
-        assert resident_pages() - before < 200  # Unpatched, each step costs 0.5 kB or more.
+        assert heap_mb() - before < 0.8  # Unpatched, each step costs 0.5 kB or more.
 
 
 @each_library
