@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
 from cosim.arrays import Floats, Integers, Mask, PerPatient, Singles
-from cosim.clock import DAY_MIN
+from cosim.clock import day_waves
 from cosim.cohorts.cohort import Profile
 from cosim.errors import InputError
 from cosim.files.keys import is_unset
@@ -26,8 +26,7 @@ _LIMIT = 8.0  # Inputs are of order 1. A wild one must not drive the network far
 _PAPER = ("slope", "mean_reading", "reading_minus_110", "gate")
 _CLOCK = ("clock_sine", "clock_cosine")
 _PROFILE = ("weight", "basal_share", "fall_per_basal_hour", "carbs_per_basal_hour", "basal_per_kg")
-_ANGLES = 2 * np.pi * np.arange(DAY_MIN) / DAY_MIN
-_WAVES = np.column_stack([np.sin(_ANGLES), np.cos(_ANGLES)]).astype(np.float32)
+_WAVES = day_waves(1).astype(np.float32)
 
 # Columns of the memory. The averages follow them.
 READING, SLOPE, AGE_MIN, _MEAN, _RAW, _MINUTE, _AVERAGES = range(7)

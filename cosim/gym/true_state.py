@@ -4,14 +4,13 @@ import numpy as np
 
 from cosim import traces
 from cosim.arrays import Floats, Integers, PerPatient, Singles
-from cosim.clock import DAY_MIN
+from cosim.clock import day_waves
 from cosim.kernels.compiling import compiled
 from cosim.master.master import Master
 from cosim.snapshots import Stateful
 
 _CARB_AVERAGES_MIN = np.array([15.0, 45.0, 135.0])
-_HOURS = 2 * np.pi * np.arange(DAY_MIN) / DAY_MIN
-_CLOCK = np.stack([wave(k * _HOURS) for k in (1, 3) for wave in (np.sin, np.cos)], axis=1)
+_CLOCK = day_waves(1, 3)
 WIDTH = 2 + len(_CARB_AVERAGES_MIN) + _CLOCK.shape[1]
 
 

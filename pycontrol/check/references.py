@@ -7,9 +7,10 @@ import numpy as np
 from cosim.arrays import PerPatient
 from cosim.clock import DAY_MIN
 from cosim.outcomes.ranges import HIGH
+from pycontrol.controllers.basal_bolus import usual_rate_u_h
 from pycontrol.protocol import Dose, Needs, Observation, Profile
 
-_SUSPEND_MG_DL, _TARGET_MG_DL = 80.0, 120.0
+_TARGET_MG_DL = 120.0
 _RULE_MG_DL = 1800.0  # Over the daily dose, the clinic's rule for a correction factor.
 _HIGH_MIN, _WAIT_MIN, _MEAL_WAIT_MIN, _SHARE = 20, 180, 300, 0.5
 
@@ -30,7 +31,7 @@ class BasalOnly:
         return State(profile, zeros, zeros, zeros)
 
     def step(self, state: State, observation: Observation) -> tuple[State, Dose]:
-        rate_u_h = np.where(observation.cgm_mg_dl < _SUSPEND_MG_DL, 0.0, state.profile.basal_u_h)
+        rate_u_h = usual_rate_u_h(state.profile, observation.cgm_mg_dl)
         return state, Dose(rate_u_h, self._bolus_u(state, observation))
 
     def _bolus_u(self, state: State, observation: Observation) -> PerPatient | float:

@@ -12,6 +12,13 @@ from cosim.master.readings import notice_stuck, sensor_history, trusted
 from pycontrol.plugins.options import Factor, GlucoseMgDl, Minutes
 from pycontrol.protocol import Dose, Needs, Observation, Profile
 
+_SUSPEND_MG_DL = 80.0
+
+
+def usual_rate_u_h(profile: Profile, cgm_mg_dl: PerPatient) -> PerPatient:
+    """Return the rate of usual care, which `check` and training compare a controller with."""
+    return np.where(cgm_mg_dl < _SUSPEND_MG_DL, 0.0, profile.basal_u_h)
+
 
 class State(NamedTuple):
     profile: Profile

@@ -8,9 +8,9 @@ from scipy.ndimage import minimum_filter1d
 from cosim.arrays import Floats, Mask, PerPatient
 from cosim.gym.vector import GlucoseVectorEnv
 from cosim.master.setup import World
+from pycontrol.controllers.basal_bolus import usual_rate_u_h
 from pycontrol.learning.environments import open_env
 
-_SUSPEND_MG_DL = 80.0
 _AROUND_MIN = 180  # Usual care counts at its lowest within this time.
 _LOW_MG_DL, _MARGIN_MG_DL, _EDGE_MG_DL = 82.0, 35.0, 4.0
 
@@ -41,7 +41,7 @@ class UsualCare:
         )
         profile = self.env.profile
         for row in glucose[around + 1 :]:
-            basal_u_h = profile.basal_u_h * (seen[:, 0] >= _SUSPEND_MG_DL)
+            basal_u_h = usual_rate_u_h(profile, seen[:, 0])
             doses = np.column_stack([basal_u_h, seen[:, 1] / profile.carb_ratio_g_u])
             seen, *_, info = self.env.step(doses)
             row[:] = info["plasma_glucose_mg_dl"]
