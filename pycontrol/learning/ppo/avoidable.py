@@ -41,7 +41,7 @@ class UsualCare:
         )
         profile = self.env.profile
         for row in glucose[around + 1 :]:
-            basal_u_h = usual_rate_u_h(profile, seen[:, 0])
+            basal_u_h = usual_rate_u_h(profile, seen[:, 0].astype(float))
             doses = np.column_stack([basal_u_h, seen[:, 1] / profile.carb_ratio_g_u])
             seen, *_, info = self.env.step(doses)
             row[:] = info["plasma_glucose_mg_dl"]
