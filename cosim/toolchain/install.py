@@ -3,10 +3,10 @@
 import asyncio
 import shutil
 import sys
-from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
 from cosim.errors import ToolchainError
+from cosim.processes import Remote
 from cosim.toolchain.compiler import (
     MSL_VERSION,
     OMC_VERSION,
@@ -64,21 +64,18 @@ def _install_standard_library(force: bool) -> None:
             aside.rename(prefix)
 
 
-def _install_packages(prefix: Path, package: str) -> None:
+def _solve_and_install(prefix: Path, package: str) -> None:
     import rattler
 
-    async def solve_and_install() -> None:
-        packages = await rattler.solve(
-            ["conda-forge"],
-            [package],
-            virtual_packages=rattler.VirtualPackage.detect(),
-        )
-        await rattler.install(packages, target_prefix=prefix, show_progress=sys.stderr.isatty())
+    machine = rattler.VirtualPackage.detect()
+    packages = asyncio.run(rattler.solve(["conda-forge"], [package], virtual_packages=machine))
+    asyncio.run(rattler.install(packages, target_prefix=prefix, show_progress=sys.stderr.isatty()))
 
+
+def _install_packages(prefix: Path, package: str) -> None:
     try:
-        # A notebook's own thread has an event loop already. Ctrl-C does not wait for this one.
-        with ThreadPool(1) as apart:
-            apart.apply(asyncio.run, (solve_and_install(),))
+        # Rattler's threads cannot be stopped, and can crash a Python that is shutting down.
+        Remote("The installer", _solve_and_install, prefix, package).kill()
     except Exception as error:  # Rattler's errors share no narrower base.
         raise ToolchainError(
             f"Could not install {package} from conda-forge: {error}\n"

@@ -1,9 +1,9 @@
 import asyncio
+import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-import rattler
 
 from cosim.errors import ToolchainError
 from cosim.toolchain import install
@@ -32,6 +32,22 @@ def downloads(empty_cache, monkeypatch):
 
     monkeypatch.setattr(install, "_install_packages", download)
     return found
+
+
+@pytest.fixture
+def rattler_that(empty_cache, tmp_path, monkeypatch):
+    """Gives the installer's process a rattler whose `install` runs the given line."""
+
+    def stand_in(line):
+        (tmp_path / "rattler.py").write_text(
+            "import os\n"
+            "class VirtualPackage: detect = list\n"
+            "async def solve(*_, **options): return []\n"
+            f"async def install(_, target_prefix, show_progress): {line}\n"
+        )
+        monkeypatch.syspath_prepend(tmp_path)
+
+    return stand_in
 
 
 def test_the_installed_compiler_is_the_pinned_release():
@@ -68,12 +84,12 @@ def test_an_interrupted_installation_is_never_used_and_starts_afresh(downloads):
     assert downloads == [[]]
 
 
-def test_a_failed_download_names_both_remedies(empty_cache, monkeypatch):
-    async def offline(*arguments, **options):
-        raise RuntimeError("no route")
-
-    monkeypatch.setattr(rattler, "solve", offline)
-    with pytest.raises(ToolchainError, match=r"(?s)no route.*again.*GLUCOFMU_OMC"):
+@pytest.mark.parametrize(
+    ("line", "cause"), [("raise RuntimeError('no route')", "no route"), ("os._exit(9)", "crashed")]
+)
+def test_a_failed_download_names_both_remedies(rattler_that, line, cause):
+    rattler_that(line)
+    with pytest.raises(ToolchainError, match=rf"(?s){cause}.*again.*GLUCOFMU_OMC"):
         install_toolchain()
     assert not chosen_compiler().installed
 
@@ -104,13 +120,12 @@ def test_a_cache_in_which_the_c_compiler_would_fail_is_refused(downloads, tmp_pa
         install_toolchain()
 
 
-def test_installing_works_inside_an_event_loop_as_in_a_notebook(empty_cache, monkeypatch):
-    async def nothing(*_, **options):
-        options.get("target_prefix", empty_cache).mkdir(parents=True, exist_ok=True)
-
+def test_rattler_runs_in_a_process_that_ends_even_inside_a_notebooks_event_loop(rattler_that):
     async def cell():
         return install_toolchain()
 
-    monkeypatch.setattr(rattler, "solve", nothing)
-    monkeypatch.setattr(rattler, "install", nothing)
+    rattler_that("(target_prefix / str(os.getpid())).mkdir(parents=True)")
     assert asyncio.run(cell()).installed
+    (installer,) = managed_prefix().glob("[0-9]*")
+    with pytest.raises(ProcessLookupError):
+        os.kill(int(installer.name), 0)
