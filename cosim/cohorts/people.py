@@ -51,6 +51,7 @@ _BATCH = 2048
 _MOST_SD = 2.2
 TITRATED_AT_MG_DL = 120.0
 _LOWEST_HELD_MG_DL = 70.0  # Nobody keeps a basal rate that alone would take them lower.
+_LEAST_BASAL_U_H = 0.025  # A pump with steps of 0.05 would round a smaller rate to nothing.
 _FASTEST_ABSORPTION = 0.25  # Per minute. The stomach sets the pace long before that.
 _SHARED_PARTS = (
     *("counterRegulation", "renalClearance", "gastricBrake", "activeMuscle"),
@@ -125,9 +126,8 @@ def draw_people(
     # The right settings come from dose trials. Each person's own then miss them in their own way.
     right_g_u, right_mg_dl_u = _right_settings(model, fasting_at(model, bodies, TITRATED_AT_MG_DL))
     if "fastingGlucose" not in parameters:
-        bodies = fasting_at(
-            model, bodies, six_digits(_LOWEST_HELD_MG_DL + draws["fasting_above_70"])
-        )
+        wanted_mg_dl = six_digits(_LOWEST_HELD_MG_DL + draws["fasting_above_70"])
+        bodies = _on_some_basal(model, fasting_at(model, bodies, wanted_mg_dl))
     basal_u_h = start_values(bodies.on(model), ["basalRate"])["basalRate"]
     traits = {name: draws[name] for name in HABITS}
     meals_g = traits["meal_g"] * (1 + traits["breakfast_size"] + traits["lunch_size"])
@@ -160,6 +160,18 @@ def draw_bodies(
     if is_fitted:
         own |= _uva_padova_body(model, bodies, draws)
     return with_parameters(model, Roster(names, bodies.parameters), _rounded(own)), draws
+
+
+def _on_some_basal(model: Model, bodies: Roster) -> Roster:
+    """Lower a fasting glucose that is so high that the body holds it with next to no insulin."""
+    for _ in range(6):
+        lacking = start_values(bodies.on(model), ["basalRate"])["basalRate"] < _LEAST_BASAL_U_H
+        if not lacking.any():
+            break
+        held_mg_dl = bodies.parameters["fastingGlucose"]
+        lower_mg_dl = six_digits((held_mg_dl + _LOWEST_HELD_MG_DL) / 2)
+        bodies = fasting_at(model, bodies, np.where(lacking, lower_mg_dl, held_mg_dl))
+    return bodies
 
 
 def _right_settings(model: Model, roster: Roster) -> Floats:

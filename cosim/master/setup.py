@@ -134,6 +134,8 @@ class Setup(Settings):
         else:
             cohort = load_cohort(model, self.cohort, self.seed, self.parameters)
         _check_patients(scenario, model, cohort)
+        if self.therapy != "pens":
+            self.pump.warn_of_lost_basal(cohort.names, cohort.profile.basal_u_h)
         return World(self, model, cohort, scenario, engine, why_not_lockstep).checked()
 
 

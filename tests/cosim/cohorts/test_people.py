@@ -9,6 +9,9 @@ import glucofmu
 from cosim.cohorts.csv_format import write_cohort
 from cosim.cohorts.habits import HABITS, TRAITS
 from cosim.cohorts.people import habits_of
+from cosim.cohorts.start import start_values
+from cosim.engines.protocol import Patients
+from cosim.master.setup import Setup
 from cosim.models.catalog import load_model
 
 
@@ -37,6 +40,16 @@ def test_each_group_has_its_ages_weights_and_habits_within_limits(group, ages, m
     assert (people["weight"] == people["weight_kg"]).all()
     assert all(people[name].between(*limits).all() for name, limits in TRAITS.items())
     assert (people["counterRegulation"] > 0).all()
+
+
+@pytest.mark.parametrize(("group", "model"), [("children", "uva-padova"), ("adults", "mvp")])
+def test_every_basal_rate_holds_the_fasting_glucose_and_survives_the_default_pump(group, model):
+    people = glucofmu.load_cohort(f"people:1000:{group}", model=model)
+
+    assert people.profile.basal_u_h.min() >= Setup().pump.basal_step_u_h / 2
+    bodies = Patients(load_model(model), people.names, people.parameters)
+    holding_u_h = start_values(bodies, ["basalRate"])["basalRate"]
+    assert people.profile.basal_u_h == pytest.approx(holding_u_h, rel=1e-5)
 
 
 @pytest.mark.parametrize("group", ["adults", "children"])

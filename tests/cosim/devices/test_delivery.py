@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
+import glucofmu
 from cosim.devices.catalog import Pump
 from cosim.errors import InputError
 from cosim.master.master import Master
@@ -25,6 +26,16 @@ def test_a_pump_rounds_halves_up_and_keeps_its_limit(asked, given):
     step = given_once(Dose(asked, asked))
     assert (step["basal_u"] * 12, step["bolus_u"]) == pytest.approx((given, given))
     assert step["requested_insulin_u"] == pytest.approx(asked / 12 + asked)
+
+
+@pytest.mark.parametrize(
+    ("devices", "is_lost"),
+    [({}, True), ({"pump": "t-slim-x2"}, False), ({"therapy": "pens"}, False)],
+)
+def test_a_basal_rate_that_the_pump_would_round_away_is_named(caplog, devices, is_lost):
+    table = glucofmu.load_cohort("adults").to_frame()[:3].assign(basal_u_h=[0.0, 0.024, 0.025])
+    Setup(cohort=table, **devices).resolve()
+    assert ("gives no insulin to adult#002. " in caplog.text) == is_lost
 
 
 def test_pens_round_to_their_steps_and_give_no_basal_rate():
