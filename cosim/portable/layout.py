@@ -132,13 +132,13 @@ class Layout:
         return sorted(held, key=lambda v: (v not in system.guesses, not v.startswith("$MODE.")))
 
     def dependencies(self, entry: Entry) -> list[int]:
-        """Return the states and inputs that it follows, at once or through an event."""
+        """Return what it follows of states, time and inputs, at once or through an event."""
         updates = self.system.updates
         through = {state: updates[state].names for state in self.discrete if state in updates}
-        return self._reached(entry.tree.names, through, "state", "input")
+        return self._reached(entry.tree.names, through, "state", "time", "input")
 
     def initial_dependencies(self, entry: Entry) -> list[int]:
-        """Return the parameters and inputs that it follows in initialisation mode."""
+        """Return what it follows of parameters, time and inputs in initialisation mode."""
         system = self.system
         through = {v: tree.names for v, tree in {**system.starts, **self.input_starts}.items()}
         through |= {v: system.updates[v].names for v in self.discrete if v.startswith("$MODE.")}
@@ -146,7 +146,7 @@ class Layout:
         for residuals, _ in system.start_loops:
             names = frozenset[str]().union(*(tree.names for tree in residuals.trees))
             through |= dict.fromkeys(residuals.unknowns, names)
-        return self._reached(entry.tree.names, through, "parameter", "input")
+        return self._reached(entry.tree.names, through, "parameter", "time", "input")
 
     def _reached(
         self, names: Iterable[str], through: Mapping[str, frozenset[str]], *groups: Group

@@ -78,7 +78,9 @@ def equations_header(layout: Layout) -> str:
         "outputs": trees("output"),
         "other_variables": trees("calculated", "local"),
         "checks": [holds for holds, _ in system.checks],
-        "tangents": _tangents(trees("derivative", "indicator", "output"), trees("state", "input")),
+        "tangents": _tangents(
+            trees("derivative", "indicator", "output"), trees("state", "time", "input")
+        ),
     }
     functions |= {key: printer.lines(roots, hoist=True) for key, roots in running.items()}
     first_coefficient = printer.size
@@ -169,7 +171,10 @@ class _Printer:
 
         roots, words, lines = list(roots), dict[Node, str](), list[str]()
         for node in in_order(roots, is_coefficient):
-            if not node.arguments:
+            if node.name in self._seeds:  # A result may take a seed's place before it is read.
+                words[node] = f"t{len(lines)}"
+                lines.append(f"const double {words[node]} = {self._words[node.name]};")
+            elif not node.arguments:
                 words[node] = self._words[node.name] if node.name else c_number(node.value)
             elif is_coefficient(node):
                 slot = self.coefficients.setdefault(node, self.size + len(self.coefficients))

@@ -269,12 +269,13 @@ static int get_nominals(Instance *c, double *nominals, size_t count) {
     return STATUS_OK;
 }
 
-/* Adds to `results` how the start moves with one parameter or input, by central differences. */
+/* Adds to `results` how the start moves with time, a parameter or an input, by central differences. */
 static void differentiate_start(
     Model *m, int known, double seed, const uint32_t *unknowns, size_t count, double *results
 ) {
     const double value = value_of(m, known), nudge = 1e-6 * (value != 0 ? fabs(value) : 1);
-    int64_t spare = 0, *const is_given = known < PARAMETERS ? m->is_given + known - INPUTS : &spare;
+    const int is_input = known >= INPUTS && known < PARAMETERS;
+    int64_t spare = 0, *const is_given = is_input ? m->is_given + known - INPUTS : &spare;
     const int64_t was_given = *is_given;
     *is_given = 1;
     for (int side = -1; side <= 1; side += 2) {
@@ -300,12 +301,12 @@ static int directional_derivative(
     for (size_t k = 0; k < n_knowns; k++) {
         if (check_reference(c, knowns[k], AS_REAL)) return STATUS_ERROR;
         const int known = (int)knowns[k];
-        if (m->mode == INITIALIZING && known >= INPUTS && known < OUTPUTS) {
+        if (m->mode == INITIALIZING && (known == TIME || (known >= INPUTS && known < OUTPUTS))) {
             if (seeds[k] != 0) differentiate_start(m, known, seeds[k], unknowns, n_unknowns, results);
-        } else if (known < N_STATES || (known >= INPUTS && known < PARAMETERS)) {
+        } else if (known <= TIME || (known >= INPUTS && known < PARAMETERS)) {
             work[known] += seeds[k], has_seeds = 1;
         } else {
-            return fail(c, VARIABLES[known].name, " is neither a state nor an input.", "");
+            return fail(c, VARIABLES[known].name, " is not a state, time or an input.", "");
         }
     }
     if (!has_seeds) return STATUS_OK;

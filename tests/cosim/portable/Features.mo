@@ -12,6 +12,7 @@ model Features "Small problems with closed forms"
   output Real y = if isOn then n*u*x else 0;
   Real capped(start=0, fixed=true, nominal=1) "Meets a wall, and slides along it";
   Real clock(nominal=1), root(start=0, fixed=true), free(start=1);
+  Real z(start=0, fixed=true) "The area under x", ramp(start=0, fixed=true);
   discrete Real laps(start=0, fixed=true), ticks(start=0, fixed=true), edges(start=0, fixed=true);
 initial equation
   exp(r) + r*r = square + exp(2);
@@ -22,6 +23,8 @@ equation
   60*der(capped) = if capped > 3 then -1 else 1;
   der(clock) = 1;
   der(root) = sqrt(root);
+  der(z) = x;
+  der(ramp) = time/3600;
   free^3 + free = u;
   when x < 50 then
     reinit(x, 100);

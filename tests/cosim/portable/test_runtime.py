@@ -180,6 +180,19 @@ def test_directional_derivatives_are_exact(driven):
     assert (driven.slope("y", "u"), driven.slope("y", "x"), driven.slope("x", "x")) == (200, 4, 1)
     assert driven.slope("der(x)", "x") == pytest.approx(-0.05 / 60, rel=1e-14)
     assert driven.slope("der(root)", "x") == 0  # Although its slope in `root` is infinite.
+    assert driven.slope("der(z)", "x") == 1
+
+
+def test_time_is_declared_and_differentiated_like_any_other_known(driven):
+    def following_time(unknowns):
+        return {u.variable.name for u in unknowns if "time" in [v.name for v in u.dependencies]}
+
+    assert following_time(driven.description.derivatives) == {"der(ramp)"}
+    assert {"clock", "der(ramp)"} <= following_time(driven.description.initialUnknowns)
+    driven.fmu.enterInitializationMode()
+    assert driven.slope("clock", "time") == pytest.approx(1)
+    driven.fmu.exitInitializationMode()
+    assert (driven.slope("der(ramp)", "time"), driven.slope("y", "time")) == (1 / 3600, 0)
 
 
 @pytest.mark.parametrize("interface", ["co-simulation", "model-exchange"])
