@@ -13,11 +13,11 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import least_squares
 from scipy.special import expit
-from scipy.stats import sem
 
 from cosim.arrays import Floats
 from cosim.clock import DAY_MIN
 from cosim.master.setup import Setup, World
+from cosim.outcomes.comparison import estimate
 from cosim.outcomes.ranges import HIGH, LOW
 from cosim.randomness import generator
 from cosim.traces import Traces
@@ -230,7 +230,8 @@ class Validation:
         treated: Lived,
     ) -> tuple[float, float]:
         before, after = control.statistics[outcome], treated.statistics[outcome]
-        means, margin = (before.mean(), after.mean()), 1.96 * sem(after - before)
+        difference = estimate((after - before).to_numpy())
+        means, margin = (before.mean(), after.mean()), difference.high - difference.mean
         self.effects.append(Effect(trial, outcome, len(before), published, means, margin))
         return means
 
