@@ -16,7 +16,7 @@ class SystemEngine(Engine):
 
     def __init__(self, patients: Patients, wired: WiredSystem, runner: Runner) -> None:
         self._wired, self._name, self._names = wired, patients.model.name, patients.names
-        self._values = {wired.pins[name]: column for name, column in patients.parameters.items()}
+        self._values = {wired.pins[name]: x for name, x in patients.checked_parameters().items()}
         plan, inlets = wired.plan(runner), wired.wiring.inlets
         self._ticks = round(MINUTE_S / plan.tick_s)
         self._rows = [list(INPUTS).index(port) for port in inlets]

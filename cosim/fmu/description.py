@@ -33,6 +33,11 @@ OWN_TOLERANCE = 2e-7  # The one that it proposes, and the loosest that its solve
 LIMIT_XML_MB = 200
 _XML = "modelDescription.xml"
 _NOT_NUMBERS = ("String", "Binary", "Clock")
+_RANGES = {  # A call would wrap a value outside these round, without a word.
+    "Boolean": (0, 1),
+    **{f"Int{bits}": (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1) for bits in (8, 16)},
+    **{f"UInt{bits}": (0, 2**bits - 1 if bits < 32 else math.inf) for bits in (8, 16, 32, 64)},
+}
 
 
 @contextmanager
@@ -196,6 +201,7 @@ class Fmu:
     files: frozenset[str]
     texts: Mapping[str, Variable]  # Scalar strings. They can be set before initialisation.
     unsupported: Mapping[str, str]  # Ports and parameters that cannot be used, and what they are.
+    clocks: tuple[str, ...]
     units: Mapping[str, BaseUnit]
     step: float | None  # The communication step that it proposes, in its own unit of time.
     span: tuple[float, float | None] = (0.0, None)  # The start and stop that it proposes, likewise.
@@ -336,6 +342,7 @@ def _describe(document: Any, path: Path, files: frozenset[str]) -> Fmu:
             and (v.dimensions or v.type in _NOT_NUMBERS)
             and (v.dimensions or (v.type, v.causality) != ("String", "parameter"))
         },
+        clocks=tuple(v.name for v in document.modelVariables if v.type == "Clock"),
         units={
             unit.name: BaseUnit(
                 tuple(getattr(base, name) for name in BaseUnit.DIMENSIONS), base.factor, base.offset
@@ -373,8 +380,7 @@ def _variable(declared: Any) -> Variable:
         return getattr(declared, name) or getattr(declared.declaredType, name, None)
 
     start = {"true": "1", "false": "0"}.get(declared.start, declared.start)
-    lowest = 0 if declared.type.startswith(("Boolean", "UInt")) else -math.inf
-    highest = 1 if declared.type == "Boolean" else math.inf
+    lowest, highest = _RANGES.get(declared.type, (-math.inf, math.inf))
     return Variable(
         name=declared.name,
         reference=declared.valueReference,

@@ -52,6 +52,11 @@ def check_runnable(fmu: Fmu, interface: Interface, runner: Runner) -> None:
     """Raise `InputError` for whatever can be known to stop a run without loading the binary."""
     if interface not in fmu.offers:
         raise InputError(f"{fmu.path} does not offer {interface}, only {', '.join(fmu.offers)}.")
+    if fmu.clocks:  # FMI leaves it to the importer to tick them, in event mode.
+        raise InputError(
+            f"{fmu.path} has the clock '{fmu.clocks[0]}', which would never tick here. "
+            "Export it without clocks, so that it times its own events."
+        )
     fmu.binary(interface)
     if runner != "pyfmi":
         return

@@ -253,7 +253,7 @@ def load_foreign_model(path: Path | str, ports: Path | str | None = None) -> Mod
     connected = connect(fmu, map_path, PATIENT_SOCKETS, REQUIRED_PORTS)
     connected.setdefault("interstitialGlucose", connected["plasmaGlucose"])
     time_unit_s = port_map.time_unit_s(fmu)
-    _check_internal_step(fmu, interface, time_unit_s)
+    check_internal_step(fmu, interface, time_unit_s)
     choose_pace(fmu, interface, time_unit_s)  # Refuses too short a step before the run.
     port_map.check_start(fmu, map_path)
     meaning: tuple[object, ...] = (
@@ -278,7 +278,7 @@ def load_foreign_model(path: Path | str, ports: Path | str | None = None) -> Mod
     )
 
 
-def _check_internal_step(fmu: Fmu, interface: Interface, time_unit_s: float) -> None:
+def check_internal_step(fmu: Fmu, interface: Interface, time_unit_s: float) -> None:
     """An FMU that strides over the end of a minute would miss a dose, or take it for too long."""
     step = fmu.offers[interface].internal_step
     if step and not divides(step * time_unit_s, 60):

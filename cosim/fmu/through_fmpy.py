@@ -105,6 +105,8 @@ class _FmpyCalls:
             raise CallError("it refused to make an instance") from None
         self._component = c_void_p(self._unit.component)
         self._time, self._size = c_double(), c_double()
+        # An FMU that is promised no return to an earlier state may drop what that would need.
+        self._never_returns = not fmu.offers[interface].serializes_state
         if fmu.error_categories:
             _checked(self._unit.setDebugLogging, True, fmu.error_categories)
 
@@ -178,7 +180,7 @@ class _FmpyCalls:
         _checked(self._unit.getEventIndicators, indicators, size)
 
     def complete_integrator_step(self) -> tuple[bool, bool]:
-        return _checked(self._unit.completedIntegratorStep)
+        return _checked(self._unit.completedIntegratorStep, self._never_returns)
 
 
 class Fmi2Calls(_FmpyCalls):
@@ -211,7 +213,7 @@ class Fmi2Calls(_FmpyCalls):
 
     def do_step(self, time: float, size: float) -> None:
         self._time.value, self._size.value = time, size
-        status = self._step(self._component, self._time, self._size, 1)
+        status = self._step(self._component, self._time, self._size, self._never_returns)
         if status > WARNING:
             with suppress(fmi1.FMICallException):
                 if status == DISCARD and self._unit.getBooleanStatus(TERMINATED):
@@ -266,7 +268,9 @@ class Fmi3Calls(_FmpyCalls):
     def do_step(self, time: float, size: float) -> None:
         self._time.value, self._size.value = time, size
         self._ended.value = self._early.value = False
-        status = self._step(self._component, self._time, self._size, True, *self._results)
+        status = self._step(
+            self._component, self._time, self._size, self._never_returns, *self._results
+        )
         if self._ended and status <= DISCARD:
             raise EndRequestError
         if status > WARNING:

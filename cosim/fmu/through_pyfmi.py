@@ -52,6 +52,7 @@ class PyfmiCalls:
             allow_unzipped_fmu=True,
         )
         self._is_fmi2 = fmu.version == 2
+        self._never_returns = not fmu.offers[interface].serializes_state
         self._set = self._model.set_real if self._is_fmi2 else self._model.set_float64
         self._get = self._model.get_real if self._is_fmi2 else self._model.get_float64
         if fmu.error_categories:
@@ -86,7 +87,7 @@ class PyfmiCalls:
         _checked(self._model.exit_initialization_mode)
 
     def do_step(self, time: float, size: float) -> None:
-        if (status := self._model.do_step(time, size, True)) > WARNING:
+        if (status := self._model.do_step(time, size, self._never_returns)) > WARNING:
             with suppress(FMUException):
                 if status == DISCARD and self._model.get_boolean_status(TERMINATED):
                     raise EndRequestError
@@ -151,5 +152,5 @@ class PyfmiCalls:
         _view(indicators, size)[:] = _checked(self._model.get_event_indicators)
 
     def complete_integrator_step(self) -> tuple[bool, bool]:
-        event, terminate = _checked(self._model.completed_integrator_step)
+        event, terminate = _checked(self._model.completed_integrator_step, self._never_returns)
         return event, terminate

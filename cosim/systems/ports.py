@@ -20,6 +20,7 @@ from cosim.fmu.port_map import (
     PATIENT_SOCKETS,
     REQUIRED_PORTS,
     Socket,
+    check_internal_step,
     connect,
     parameters_of,
     read_port_map,
@@ -44,13 +45,14 @@ MINUTE_S = 60.0
 
 def open_system(path: Path, ports: Path | None) -> System:
     """Return the system in an SSP file, or an FMU as its port map has it run."""
-    if path.suffix.lower() in SYSTEMS:
-        return read_system(path)
-    fmu, port_map = read_fmu(path), read_port_map(ports)
+    port_map = read_port_map(ports)
     if port_map.start != "model" or port_map.basal_u_h is not None:
         raise InputError(
-            f"{ports}: `start` and `basal_u_h` are for a patient's own map. Remove them."
+            f"{ports}: `start` and `basal_u_h` are for a patient that is one model. Remove them."
         )
+    if path.suffix.lower() in SYSTEMS:
+        return read_system(path)
+    fmu = read_fmu(path)
     is_euler = steps_by_euler(fmu) and (
         port_map.interface == "co-simulation" or "model-exchange" not in fmu.offers
     )
@@ -178,7 +180,7 @@ class WiredSystem:
 
 def load_system_model(path: Path, ports: Path | None = None) -> Model:
     """Return the system as a patient. `ports` maps connectors that lack the standard names."""
-    outer = SystemPorts(system := read_system(path))
+    outer = SystemPorts(system := open_system(path, ports))
     wiring = outer.wire(ports, PATIENT_SOCKETS)
     for port in REQUIRED_PORTS:
         if port not in wiring.inlets and port not in wiring.outlets:
@@ -232,6 +234,8 @@ def _check_doses_arrive(plan: Plan, wiring: Wiring) -> None:
                 f"{plan.system.path}: doses pass through '{name}' minute by minute, but its step "
                 f"is {step_s:g} s. Give it a step that divides 60 s."
             )
+        part = plan.system.components[name]
+        check_internal_step(part.fmu, plan.interfaces[name], part.time_unit_s)
         if name not in ends:
             fed = {k.target.component for k in plan.system.links if k.source.component == name}
             reached += fed - set(reached)

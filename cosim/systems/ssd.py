@@ -204,8 +204,14 @@ class Flattener:
         return float(transformed(binding.value, way + binding.transform))
 
     def _assign(self, pin: Pin, value: float | str, document: Document) -> None:
-        if not isinstance(value, str) and (fault := value_fault(self._variable(pin), value)):
-            raise document.error(f"{pin} {fault}")
+        if not isinstance(value, str):
+            variable = self._variable(pin)
+            if variable.causality == "structuralParameter":  # Only a mode of its own may set one.
+                if value == variable.start:
+                    return
+                raise document.error(f"{pin} is structural. Export its FMU with that value.")
+            if fault := value_fault(variable, value):
+                raise document.error(f"{pin} {fault}")
         self._values[pin.component][pin.variable] = value
 
 

@@ -34,7 +34,7 @@ typedef struct {
 } Patient;
 
 static int alive, is_corrupt;
-int refusals; /* For tests that load the library too. */
+int refusals, never_returns; /* For tests that load the library too. */
 
 static int refuse(Patient *p, const char *function, const char *why) {
 #if FMI == 2
@@ -213,7 +213,7 @@ CALL(GetContinuousStates, double x[], size_t n) { return get_one(c, G, x); }
 CALL(GetEventIndicators, double z[], size_t n) { return get_one(c, GAP, z); }
 CALL(GetNominalsOfContinuousStates, double x[], size_t n) { *x = 5; return OK; }
 CALL(CompletedIntegratorStep, F(Boolean) final, F(Boolean) *event, F(Boolean) *end) {
-  *event = 0;
+  *event = 0, never_returns = final;
   *end = wants_to_end(c);
   return complete(c);
 }
@@ -241,6 +241,7 @@ CALL(GetBoolean, const unsigned r[], size_t n, int v[]) { *v = value(c, *r); ret
 CALL(SetBoolean, const unsigned r[], size_t n, const int v[]) { return set(c, r, 1, &(double){*v}); }
 CALL(GetDerivatives, double x[], size_t n) { return get_one(c, DER_G, x); }
 CALL(DoStep, double time, double size, int final) {
+  never_returns = final;
   return wants_to_end(c) ? DISCARD : do_step(c, time, size);
 }
 CALL(GetBooleanStatus, const fmi2StatusKind kind, int *ended) { *ended = wants_to_end(c); return OK; }
@@ -285,7 +286,7 @@ CALL(GetNumberOfContinuousStates, size_t *n) { *n = 1; return OK; }
 CALL(GetNumberOfEventIndicators, size_t *n) { *n = 1; return OK; }
 CALL(GetContinuousStateDerivatives, double x[], size_t n) { return get_one(c, DER_G, x); }
 CALL(DoStep, double time, double size, bool final, bool *event, bool *end, bool *early, double *at) {
-  *event = *early = false;
+  *event = *early = false, never_returns = final;
   *end = wants_to_end(c);
   *at = time + size;
   return do_step(c, time, size);

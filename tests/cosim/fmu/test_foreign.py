@@ -132,6 +132,24 @@ def test_a_fixed_internal_step_must_divide_a_minute(tmp_path, step_s, fits):
             load_foreign_model(fmu)
 
 
+def with_variable(folder, element):
+    xml = description(3, names=STANDARD).replace("</ModelVariables>", f"{element}</ModelVariables>")
+    return write_fmu(folder, 3, files={XML: xml})
+
+
+def test_an_fmu_whose_clock_would_never_tick_is_refused(tmp_path):
+    clock = '<Clock name="hourly" valueReference="99" causality="input" intervalDecimal="3600"'
+    with pytest.raises(InputError, match="clock 'hourly', which would never tick"):
+        load_foreign_model(with_variable(tmp_path, f'{clock} intervalVariability="constant"/>'))
+
+
+@pytest.mark.parametrize(("kind", "limits"), [("UInt8", (0, 255)), ("Int16", (-32768, 32767))])
+def test_a_small_integer_is_limited_to_what_its_type_holds(tmp_path, kind, limits):
+    element = f'<{kind} name="n" valueReference="99" causality="parameter" start="1"/>'
+    about = load_foreign_model(with_variable(tmp_path, element)).parameters["n"]
+    assert (about.minimum, about.maximum) == limits
+
+
 def test_an_alias_is_the_same_variable_as_its_original(tmp_path):
     xml = description(3).replace('dependencies=""', 'dependencies="1"')
     for name, alias in (("u_sc", "pump"), ("G", "sugar")):

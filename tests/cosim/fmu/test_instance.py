@@ -115,6 +115,22 @@ def test_closing_makes_no_forbidden_call(library, fault):
     assert refusals.value == before
 
 
+@pytest.mark.parametrize(("version", "interface", "runner"), ROUTES)
+@pytest.mark.parametrize("saves", [False, True])
+def test_an_fmu_that_may_be_restored_is_not_promised_otherwise(
+    tmp_path, version, interface, runner, saves
+):
+    state = "FMUstate" if version == 2 else "FMUState"
+    flags = f'canGetAndSet{state}="true" canSerialize{state}="true"' * saves
+    fmu = read_fmu(write_fmu(tmp_path, version, interfaces=(interface,), attributes=flags))
+    with closing(Library(fmu, interface, runner)) as library:
+        binary = ctypes.CDLL(str(library.unpack() / fmu.binary(interface)))
+        (never_returns := ctypes.c_int.in_dll(binary, "never_returns")).value = -1
+        with library:
+            started(library).step(0.0, 0.5)
+    assert never_returns.value == (not saves)
+
+
 @on([route for route in ROUTES if ME in route])
 def test_an_event_that_never_settles_is_an_error(library):
     with pytest.raises(CallError, match="never settled"):

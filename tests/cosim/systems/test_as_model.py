@@ -11,8 +11,12 @@ from cosim.actions.inspection import inspect_model
 from cosim.actions.system_run import run_system
 from cosim.errors import InputError
 from cosim.master.open_loop import simulate
+from cosim.master.signals import Dose
 from cosim.models.catalog import load_model
+from cosim.systems.ssd import read_system
 from cosim.systems.structure import transformed
+from tests.cosim.fmu.strict import description, write_fmu, write_map
+from tests.cosim.loop import run
 from tests.cosim.systems.wiring import component, connectors, device, step_hint, write_ssd
 
 INPUTS = pd.DataFrame(
@@ -61,6 +65,35 @@ def test_a_factor_that_stands_in_for_a_change_of_unit_is_applied_once(tmp_path):
 def test_a_step_that_would_miss_or_multiply_a_bolus_is_refused(tmp_path):
     with pytest.raises(InputError, match="through 'pump' minute by minute"):
         load_model(pumped(tmp_path, step_hint(300)))
+
+
+def test_an_fmu_that_strides_over_minutes_is_refused_inside_a_system_too(tmp_path):
+    names = ("insulin", "carbs", "plasmaGlucose")
+    body = write_fmu(tmp_path, 3, names=names, attributes='fixedInternalStepSize="300"')
+    with pytest.raises(InputError, match="fixed steps of 300 s"):
+        load_model(write_ssd(tmp_path, [component("body", body)]))
+
+
+def test_a_structural_parameter_may_be_bound_only_to_its_own_value(tmp_path):
+    size = '<UInt64 name="n" valueReference="99" causality="structuralParameter" start="3"/>'
+    xml = description(3).replace("</ModelVariables>", f"{size}</ModelVariables>")
+    part = write_fmu(tmp_path, 3, files={"modelDescription.xml": xml})
+    assert not read_system(write_ssd(tmp_path, [component("a", part, n=3)])).components["a"].values
+    with pytest.raises(InputError, match=r"a\.n is structural"):
+        read_system(write_ssd(tmp_path, [component("a", part, n=4)]))
+
+
+def test_a_start_at_rest_is_refused_rather_than_ignored(tmp_path):
+    ports = write_map(tmp_path, 'version = 2\nstart = "rest"')
+    with pytest.raises(InputError, match=r"`start`.*one model"):
+        load_model(write_ssd(tmp_path, [patient()]), ports)
+
+
+def test_a_scenario_cannot_set_a_parameter_past_its_limit(tmp_path):
+    scenario = {"base": "fasting", "parameters": {"weight": -70}}
+    model = write_ssd(tmp_path, [patient()])
+    with pytest.raises(InputError, match="weight is -70"):
+        run(lambda *_: Dose(1.0, 0.0), model=model, cohort="nominal", scenario=scenario, days=0.01)
 
 
 def test_a_system_with_no_open_insulin_is_no_patient(tmp_path):
