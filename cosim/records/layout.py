@@ -1,9 +1,9 @@
 """Turns a table's columns into a log of events, once a reader has said which column is which."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,7 @@ from cosim.files.columns import column_key, glucose_unit
 from cosim.files.grid import Grid, parse_numbers
 from cosim.outcomes.ranges import HIGH, MG_DL_PER_MMOL_L, TIGHT, VERY_HIGH, VERY_LOW
 from cosim.records.events import FIELDS, Form, Log
+from cosim.records.needs import Need, lacking
 from cosim.records.record import Clock, DateOrder
 from cosim.records.times import parse_times
 
@@ -81,6 +82,14 @@ class Layout:
     notes: tuple[str, ...] = ()
     unread: tuple[str, ...] = ()
 
+    def needing(
+        self, needs: Mapping[str, Need], found: Container[str], columns: Iterable[Column]
+    ) -> Self:
+        """Return it with the `needs` that were not `found` as unread. `columns` hold the signs."""
+        values = ((name, cell) for name, cells in columns for cell in cells.unique())
+        notes = lacking(needs, found, values, f"a table from {self.source}")
+        return replace(self, unread=(*self.unread, *notes))
+
 
 def find_column(header: Sequence[str], pattern: str, unless: str = "(?!)") -> int | None:
     """Return the first column whose `column_key` has `pattern` in it."""
@@ -103,14 +112,6 @@ def treatment_columns(header: Sequence[str], body: pd.DataFrame) -> dict[int, st
         if find_column([name], _TREATMENT, _NO_TREATMENT) == 0
         and body[i].str.fullmatch(r"[0.,]*[1-9][\d.,]* ?\w{0,5}").any()
     }
-
-
-def not_found(name: str, where: str) -> str:
-    """Return the note for a column or field of amounts that an export should have."""
-    return (
-        f"No '{name}' was found in {where}, so its amounts are missing. "
-        "If it has another name there, rename it."
-    )
 
 
 def read_log(grid: Grid, layout: Layout, clock: Clock) -> tuple[Log, DateOrder | None]:

@@ -35,7 +35,7 @@ LONGEST_YEARS = 30
 
 # In an archive, these are large and hold neither readings nor treatments.
 _SKIPPED = r"(?i:devicestatus|APS(Data|Results)|readme|\.(pdf|png|jpe?g|docx?|rtf|gpx|html?|md)$)"
-_SKIPPED += r"|export_cda\.xml"
+_SKIPPED += rf"|export_cda\.xml|(?:{androidaps.OTHER_TABLES})\.json"
 # How other kinds of file begin.
 _NOT_READ = {
     rb"(?s).{0,9000}(<HealthData|DOCTYPE HealthData)": "an export from Apple Health",
@@ -58,13 +58,12 @@ _BESIDE = {
     "Tandem": (r"(.*)CGM(\..*)", ("{}Bolus{}", "{}Basal-doses{}")),
     "Jaeb": (
         r"(.*?)_?CGM.*(\.txt.*)",
-        ("{}*Bolus*{}", "{}*Basal*{}", "{}*Wizard*{}", "{}*Food*{}"),
+        ("{}*Bolus*{}", "{}*Basal*{}", "{}*BASAL*{}", "{}*Wizard*{}", "{}*Food*{}"),
     ),
 }
 _PUMP_TABLE = r"(?i)(bolus|basal|carbs|food|insulin)(_data_\d+|-doses)?\.csv$"
-_PUMP_SECTION = (
-    r"(?:[^:]*:|[^:]*(?=[a-z]+txt))(bolus|basal|wizard)"  # By its first cell, or Jaeb's name.
-)
+# By its first cell, Jaeb's name for it, or OhioT1DM's.
+_PUMP_SECTION = r"(?:[^:]*:|[^:]*(?=[a-z]+txt))(bolus|basal|wizard)|ohio([^:]*)"
 _IN_PARTS = r"(cgm_data|entries)[\d_-]*(to)?[\d_-]*\..*"  # One person's readings in several files.
 
 
@@ -236,7 +235,8 @@ def _joined_log(contents: _Contents, path: Path, clock: Clock) -> Log:
         elif kind := re.search(_PUMP_TABLE, section.grid.path.name) or re.match(
             _PUMP_SECTION, section.signature
         ):
-            unread.append(f"The table of {kind[1].lower()} was not read: its layout is unknown.")
+            name = kind[1].lower() if kind[1] else kind[2]
+            unread.append(f"The table of {name} was not read: its layout is unknown.")
         elif section.grid.separator and len(section.body) > 3:
             notes.append(f"Rows under an unknown header, left out: {len(section.body):,}.")
     unit = next(log.unit for log in logs if log.unit)
@@ -245,10 +245,10 @@ def _joined_log(contents: _Contents, path: Path, clock: Clock) -> Log:
 
 def _logs(contents: _Contents, source: str, path: Path, clock: Clock) -> Iterator[Log]:
     if contents.documents and source in ("Nightscout", "AndroidAPS"):
-        items = [item for documents in contents.documents for item in documents.items]
-        if not contents.tables or Documents(items).has_readings():
-            yield nightscout_log(Documents(items), path, clock.timezone)
-        elif Documents(items).treatments().items:
+        documents = Documents.joined(contents.documents)
+        if not contents.tables or documents.has_readings():
+            yield nightscout_log(documents, path, clock.timezone)
+        elif documents.treatments().items:
             note = "Treatments in JSON, beside readings in a table, were not read."
             yield Log(source=source, events=pd.DataFrame(), unread=[note])
     # The longest table has the best evidence of how dates are written.

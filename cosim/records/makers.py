@@ -20,9 +20,9 @@ from cosim.records.layout import (
     Amount,
     Layout,
     find_column,
-    not_found,
     treatment_columns,
 )
+from cosim.records.needs import NONZERO, Need
 from cosim.records.nightscout import LOWEST_SGV_MG_DL
 from cosim.records.record import DateOrder
 from cosim.records.sections import Section
@@ -48,8 +48,9 @@ class Maker:
     finish: _Hook = None  # Changes the events.
     harmless: str = "(?!)"  # Columns of insulin or food that repeat others, or were not delivered.
     date_order: DateOrder | None = None
-    # The usual name of each column that must be there. Of fields joined by "|", one will do.
-    needs: Mapping[str, str] = field(default_factory=dict)
+    needs: Mapping[str, Need] = field(default_factory=dict)  # By field.
+    # Patterns for cells that give a field's column away, whatever it is called.
+    codes: Mapping[str, str] = field(default_factory=dict)
 
 
 _CARELINK: dict[str, str | int] = {
@@ -77,26 +78,39 @@ _TANDEM_BOLUS = {
     "duration_min": "^duration",
     "carbs_g": "^carbsize",
 }
+_TANDEM_NEEDS = {
+    "carbs_g": Need("CarbSize"),
+    "extended_u": Need("BolexInsulinDelivered", r"^bolexcompletiondatetime=\d"),
+    "duration_min": Need("Duration", f"^bolexinsulindelivered={NONZERO}"),
+}
+_BASAL_TYPES = "(?i)^(?:scheduled|automated|temp|suspend)$"
+_EXTENDED_NEEDS = {  # Jaeb's tables of boluses come from Tidepool.
+    "extended_u": Need("extended", "^(sub|bolus)type=(dual/)?square$"),
+    "duration_ms|duration_min": Need("duration", f"^extended={NONZERO}"),
+}
 _TIDEPOOL = {
     "time": "^time$",
     "local": "^localtime$",
     "zulu": "^zulutime",
     "offset_min": "^timezoneoffset",
 }
-_TIDEPOOL_MEALS = {"carbs_g": "^carbinput$", "food": "^nutrition$", "kind": "^carbunits$"}
 _LASTS = {"duration_ms": "^duration$", "duration_min": "^durationmin"}
 _JAEB = {
     "person": "^(ptid|deidentid)$",
     "days": "^(?!.*internal).*daysfromenroll",
     "time": "^(device|data|display|event|utc|local)?(dt)?tm$|^displaytime$",
+    "adjusted": "dttmadjusted$",
     "glucose": "^(glucose|cgm|sensorglucose)(val|value)?$|^value$",
+    "limit": "^highlowindicator$",
     "unit": "^(glucose)?units$",
     "kind": "^recordtype",
-    "unusable": "^unusable$",
+    "unusable": "^unusu?able$",
     "pump": "^bolussource$|^suspend$",
     "basal": "^basaltype",
     "basal_u_h": "^(commanded)?(basal)?(rate|rt)$",
     "bolus_u": "^normal$|^bolus(amount|deliv)$",
+    "bolus": "^bolustype$",
+    "injected": "^injvalue$",
     "extended_u": "^extended$",
     "duration_ms": "^duration$",
     "carbs_g": "^carb(input|snet|amount)$",
@@ -113,19 +127,20 @@ def _glooko(
     return Maker("Glooko", mark, {"time": 0, **places}, prepare, finish, harmless=".")
 
 
-def _tidepool_table(kinds: str, fields: Mapping[str, str], needs: Mapping[str, str]) -> Maker:
+def _tidepool_table(kinds: str, fields: Mapping[str, str], needs: Mapping[str, Need]) -> Maker:
     mark = f"^tidepool({kinds}):|^({kinds}):.*[:,](zulutime|timezoneoffset),"
     columns = _TIDEPOOL | dict(fields)
-    return Maker("Tidepool", mark, columns, quirks.tidepool, harmless=".", needs=needs)
+    codes = {"kind": f"{_BASAL_TYPES}|^exchanges$"}
+    return Maker("Tidepool", mark, columns, quirks.tidepool, harmless=".", needs=needs, codes=codes)
 
 
 def _ohio(tag: str, amount: str, name: str, **more: str) -> Maker:
     columns = {"person": "^patient$", "time": "^ts(begin)?$", amount: f"^{name}$", **more}
-    mark, needs = f"^ohio{tag}:", {amount: name}
+    mark, needs = f"^ohio{tag}:", {amount: Need(name), **dict.fromkeys(more, Need("ts_end"))}
     return Maker("OhioT1DM", mark, columns, harmless="^bwz", date_order="day-first", needs=needs)
 
 
-def _jaeb(title: str, needs: Mapping[str, str]) -> Maker:
+def _jaeb(title: str, needs: Mapping[str, Need]) -> Maker:
     return Maker(
         "Jaeb",
         f"^(?=[^:]*{title})(?=.*[:,](ptid|deidentid),)"
@@ -134,6 +149,7 @@ def _jaeb(title: str, needs: Mapping[str, str]) -> Maker:
         quirks.jaeb,
         harmless="expected|recommend|rec(?!id)|sup+r|percent|unknown|correction|target",
         needs=needs,
+        codes={"kind": "^Calibration$", "basal": _BASAL_TYPES, "bolus": "^Extended$"},
     )
 
 
@@ -158,9 +174,15 @@ MAKERS = (
         "s[eé]le[cz]|gewählt|program|estimat|schätz|prime|preset|bwz(?!carbinput)|daily"
         "|number|step|reservoir|unabsorbed|curve|exercise",
         needs={
-            "bolus_u": "Bolus Volume Delivered (U)",
-            "carbs_g": "BWZ Carb Input (grams)",
-            "basal_u_h": "Basal Rate (U/h)",
+            "bolus_u": Need("Bolus Volume Delivered (U)"),
+            "carbs_g": Need("BWZ Carb Input (grams)"),
+            "basal_u_h": Need("Basal Rate (U/h)"),
+            "duration": Need("Bolus Duration (h:mm:ss)", r"=(square$|dual\b)"),
+        },
+        codes={
+            "state": "^NORMAL_PUMPING$|^[A-Z]+_SUSPEND$",
+            "origin": "^CLOSED_LOOP_",
+            "marker": r"^(?:Insulin|Meal): ?\d",
         },
     ),
     _glooko(
@@ -189,16 +211,17 @@ MAKERS = (
     _glooko(f"(?!.*insul){_ANY}[^,]*({CARBS}|kh){_ANY}({_ANY}){{5}}", {"carbs_g": 2}),
     Maker(
         "Glooko",
-        rf"^(glooko)?insulindata\d+csv[^:]*:[^:]*:({_ANY}){{3}}[^,]*basa+l{_ANY}{_ANY}$",
+        rf"^(glooko)?insulindata\d+csv[^:]*:[^:]*:({_ANY}){{5}}$",
         {"time": 0, "daily_basal_u": 3},
         harmless=".",
     ),
-    Maker("Glooko", r"^(glooko)?(bg|insulin|alarms?|exercise|notes|medication)data\d+csv", {}),
+    Maker("Glooko", r"^(glooko)?(bg|alarms?|exercise|notes|medication)data\d+csv", {}),
     Maker(
         "Tandem",
         "^(?=.*[:,]eventdatetime,).*[:,]readings(?!.*(basal|bolus|carb))",
         {"time": "^eventdatetime", "glucose": "^readings", "kind": "^description"},
         quirks.sensor_only,
+        codes={"kind": "^EGV$"},
     ),
     # The extended part is beside the delivered insulin in t:connect, and within it in Source.
     *(
@@ -209,9 +232,9 @@ MAKERS = (
             quirks.tandem_start,
             finish,
             "size|request|food|correction|complet|quick",
-            needs={"carbs_g": "CarbSize"},
+            needs=_TANDEM_NEEDS,
         )
-        for mark, finish in ((",bolexsize,", None), ("", quirks.without_extended))
+        for mark, finish in ((",(bolexsize|bolusrequestid),", None), ("", quirks.without_extended))
     ),
     Maker(
         "Tandem",
@@ -236,16 +259,31 @@ MAKERS = (
         ".",
     ),
     _tidepool_table("cbg|cgm", {"glucose": "^value$", "unit": "^units$"}, {}),
-    _tidepool_table("bolus", {"bolus_u": "^normal$", "extended_u": "^extended$", **_LASTS}, {}),
     _tidepool_table(
-        "basal", {"basal_u_h": "^rate$", "kind": "^deliverytype$", **_LASTS}, {"basal_u_h": "rate"}
+        "bolus",
+        {"bolus_u": "^normal$", "extended_u": "^extended$", **_LASTS},
+        {"bolus_u": Need("normal", "^subtype=(?!square|$)"), **_EXTENDED_NEEDS},
     ),
-    _tidepool_table("wizard|boluscalculator", _TIDEPOOL_MEALS, {"carbs_g|food": "carbInput"}),
-    _tidepool_table("food", _TIDEPOOL_MEALS, {"carbs_g|food": "nutrition"}),
+    _tidepool_table(
+        "basal",
+        {"basal_u_h": "^rate$", "kind": "^deliverytype$", **_LASTS},
+        {
+            "basal_u_h": Need("rate", "^deliverytype=(?!suspend)"),
+            "duration_ms|duration_min": Need("duration"),
+        },
+    ),
+    _tidepool_table(  # The calculator is also used for corrections alone.
+        "wizard|boluscalculator",
+        {"carbs_g": "^carbinput$", "kind": "^carbunits$"},
+        {"carbs_g": Need("carbInput", f'^recommended(carb=|=.*"carb": ){NONZERO}')},
+    ),
+    _tidepool_table(
+        "food", {"food": "^nutrition$"}, {"food": Need("nutrition", '"carbohydrate":')}
+    ),
     _tidepool_table(
         "insulin",
         {"dose": "^dose(total)?$", "kind": "^formulation", "brand": "^name"},
-        {"dose": "dose"},
+        {"dose": Need("dose")},
     ),
     Maker(
         "Tidepool",
@@ -262,7 +300,7 @@ MAKERS = (
             "carbs_g": "^chgr",
             "bolus_u": "^bolus",
         },
-        needs={"carbs_g": "CH_GR", "bolus_u": "BOLUS"},
+        needs={"carbs_g": Need("CH_GR"), "bolus_u": Need("BOLUS")},
     ),
     Maker(
         "Juggluco",
@@ -284,7 +322,7 @@ MAKERS = (
             **{"bolus_u": "^insulinu?$", "carbs_g": "^carbsg?$"},
         },
         quirks.nightscout_treatments,
-        needs={"carbs_g": "Carbs (g)", "bolus_u": "Insulin (U)"},
+        needs={"carbs_g": Need("Carbs (g)"), "bolus_u": Need("Insulin (U)")},
     ),
     Maker(  # Its carbohydrate is in servings for some people, and in grams for others.
         "HUPA-UCM",
@@ -297,10 +335,11 @@ MAKERS = (
     _ohio("tempbasal", "temporary_u_h", "value", end="^tsend$"),
     _ohio("bolus", "extended_u", "dose", end="^tsend$"),
     _ohio("meal", "carbs_g", "carbs"),
+    Maker("OhioT1DM", "^ohio(finger|sleep|work|stress|hypo|illness|exercise|basis|acceler)", {}),
     Maker("Jaeb", "^[^:]*(bgm|meter|ketone|hba1c)[^:]*:.*[:,](ptid|deidentid),", {}),
-    _jaeb("wizard", {"carbs_g": "CarbInput"}),
-    _jaeb("bolus", {"bolus_u": "Normal"}),
-    _jaeb("basal", {"basal_u_h": "Rate"}),
+    _jaeb("wizard", {"carbs_g": Need("CarbInput")}),
+    _jaeb("bolus", {"bolus_u": Need("Normal"), **_EXTENDED_NEEDS}),
+    _jaeb("basal", {"basal_u_h": Need("Rate"), "duration_ms": Need("Duration", "=suspend$")}),
     _jaeb("", {}),
 )
 
@@ -324,6 +363,11 @@ def maker_layout(section: Section, maker: Maker) -> Layout | None:
         for name, place in maker.columns.items()
     }
     found = {name: place for name, place in places.items() if place is not None}
+    for name in (name for name in maker.codes if name in places and name not in found):
+        others = (i for i in range(len(header)) if i not in found.values())
+        for place in (i for i in others if body[i].str.contains(maker.codes[name]).any()):
+            found[name] = place
+            break
     names = {name: header[place] for name, place in found.items()}
     treatments = treatment_columns(header, body)
     if "carbs_g" in found and foreign_unit(names["carbs_g"], is_insulin=False):
@@ -336,11 +380,6 @@ def maker_layout(section: Section, maker: Maker) -> Layout | None:
         for i, name in treatments.items()
         if i not in found.values()
         and (i == places.get("carbs_g") or not re.search(maker.harmless, column_key(name)))
-    ]
-    unread += [
-        not_found(name, f"a table from {maker.source}")
-        for fields, name in maker.needs.items()
-        if names.keys().isdisjoint(fields.split("|"))
     ]
     if maker.prepare:
         maker.prepare(rows)
@@ -379,4 +418,4 @@ def maker_layout(section: Section, maker: Maker) -> Layout | None:
         lowest_mg_dl=LOWEST_SGV_MG_DL if maker.source == "Nightscout" else Layout.lowest_mg_dl,
         notes=tuple(notes),
         unread=tuple(unread),
-    )
+    ).needing(maker.needs, names, ((name, body[i]) for i, name in enumerate(header)))

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -20,13 +20,45 @@ from cosim.errors import InputError
 from cosim.files.columns import LONG_ACTING_BRANDS, column_key
 from cosim.files.settings import minute_of_day
 from cosim.records.events import UNKNOWN, Log
-from cosim.records.layout import LARGEST_NUMBER, drop_implausible, not_found, to_mg_dl
+from cosim.records.layout import LARGEST_NUMBER, drop_implausible, to_mg_dl
+from cosim.records.needs import NONZERO, Need, lacking
 from cosim.records.times import LATEST_S, epoch_s, find_zone, in_zone, steady_offsets
 
 LOWEST_SGV_MG_DL = 39  # Uploaders use smaller values as status codes.
 _LONG_ACTING = f"long.?acting|{LONG_ACTING_BRANDS}"
 _DAY_S = DAY_MIN * 60
 _COLLECTIONS = ("entries", "treatments", "profile", "profiles")
+_DURATIONS = "duration|durationInMilliseconds"
+# By kind and notes. OpenAPS and Trio log a note, and tconnectsync a kind of its own.
+_SWITCHES = (
+    r"^(suspend pump|basal suspension|note pumpsuspend)\b",
+    r"^(resume pump|basal resume|note pumpresume)\b",
+)
+_RATES = ("absolute", "rate", "percent")
+# A temporary rate of 100% is stored without its percentage, and with no numbers but these.
+_NO_RATE = "duration|utcoffset|date|timestamp|(end)?mills|srv|glucose|mgdl|scaled|prebolus|.*id="
+# What treatments need, by a pattern for their kind.
+_NEEDS = {
+    "": {
+        "eventType": Need("eventType", "=(temp basal|profile switch|combo bolus|suspend pump)$"),
+        "insulin|relative": Need("insulin", "^eventtype=(.*bolus|smb|external insulin)$"),
+        "type": Need("type", "=(priming|square)$"),
+    },
+    "temp basal": {_DURATIONS: Need("duration", f"^({'|'.join(_RATES)})=")},
+    "combo bolus": {
+        "relative": Need("relative", f"^splitext={NONZERO}"),
+        _DURATIONS: Need("duration", f"^relative={NONZERO}"),
+    },
+    "profile switch": {
+        "profile|profileJson": Need("profile"),
+        "percentage": Need("percentage", "^circadianpercentageprofile=|^originalduration="),
+        _DURATIONS: Need("duration", f"^originalduration={NONZERO}"),
+    },
+    "^note$": {
+        "notes": Need("notes", "=pumpsuspend$"),
+        "profileJson": Need("profileJson", "^originalpercentage="),
+    },
+}
 
 MALFORMED = (AttributeError, KeyError, TypeError, ValueError, OverflowError, RecursionError)
 
@@ -37,13 +69,23 @@ Place = tuple[Path, int]  # A document's file, and its number there.
 @dataclass(frozen=True)
 class Documents:
     items: list[tuple[Place, dict[str, Any]]]
+    unread: tuple[str, ...] = ()
+
+    @classmethod
+    def joined(cls, parts: Iterable[Self]) -> Self:
+        parts = list(parts)
+        items = [item for part in parts for item in part.items]
+        return cls(items, tuple(note for part in parts for note in part.unread))
 
     @classmethod
     def of(cls, content: Any, path: Path) -> Self:
         """`content` is an array, or an object with arrays such as "entries" and "treatments"."""
         if isinstance(content, dict) and content.keys() & {"entries", "treatments"}:
-            parts = (cls.of(content.get(name) or [], path) for name in _COLLECTIONS)
-            return cls([item for part in parts for item in part.items])
+            return cls.joined(
+                cls.of(part or [], path)
+                for name, part in content.items()
+                if name in _COLLECTIONS or _is_collection(part)
+            )
         if isinstance(content, dict):
             content = content.get("result", [content])  # Version 3 of the API wraps the array.
         if not isinstance(content, list) or not all(isinstance(item, dict) for item in content):
@@ -59,6 +101,18 @@ class Documents:
 
     def treatments(self) -> Self:
         return self.where(self.having("eventType", "carbs", "insulin"))
+
+    def lacking(self, needs: Mapping[str, Need], where: str) -> tuple[str, ...]:
+        found = set[str]().union(*(item for _, item in self.items))
+        values = (
+            pair for _, item in self.items for pair in item.items() if not _is_passed_over(*pair)
+        )
+        return lacking(needs, found, values, where) if self.items else ()
+
+    def durations_s(self) -> Floats:
+        """AndroidAPS rounds `duration` down to minutes, and adds the exact one."""
+        exact_s = self.amounts("durationInMilliseconds") / 1000
+        return np.nan_to_num(np.where(exact_s > 0, exact_s, self.amounts("duration") * 60)).round()
 
     def has_readings(self) -> bool:
         return any(
@@ -134,6 +188,16 @@ class Documents:
         return InputError(f"{place[0]}, document {place[1]}, field '{key}': {problem}")
 
 
+def _is_collection(part: Any) -> bool:
+    first = part[0] if isinstance(part, list) and part else None
+    return isinstance(first, dict) and bool(first.keys() & {"eventType", "store"})
+
+
+def _is_passed_over(key: str, value: Any) -> bool:
+    """These give no sign of another field, and most differ in every document."""
+    return key in ("_id", "created_at", "date", "timestamp") or isinstance(value, dict | None)
+
+
 def _first(item: dict[str, Any], keys: tuple[str, ...]) -> tuple[str, Any]:
     for key in keys:
         if (value := item.get(key)) is not None and value != "":
@@ -179,10 +243,12 @@ def nightscout_log(documents: Documents, path: Path, timezone: str | None) -> Lo
     given_utc_s = treatments.instants_s("created_at", "timestamp", "date", "mills")
     given_s = local_s(given_utc_s)
     schedules = _schedules(treatments, given_s, profiles, local_s)
-    temporary = _temporary_rates(treatments, given_s)
+    temporary = _temporary_rates(treatments, given_s, has_schedule=bool(schedules))
     first_s, last_s = times.local_s.min(), times.local_s.max()
     if len(temporary) and not schedules:
         notes.append("There is no profile, so the basal rate is known only during temporary rates.")
+    if any(UNKNOWN in schedule.rate_u_h for *_, schedule in schedules):
+        notes.append("A profile is missing or shifted in time, so its basal rates are unknown.")
     scheduled = (
         _scheduled_rates(schedules, first_s, last_s) if schedules or len(temporary) else None
     )
@@ -200,53 +266,66 @@ def nightscout_log(documents: Documents, path: Path, timezone: str | None) -> Lo
         events=pd.concat(parts, ignore_index=True),
         unit=profiles[-1].unit if profiles else unit,
         notes=notes,
-        unread=_lacking(treatments),
+        unread=[*documents.unread, *_lacking(documents.where(~documents.having("sgv")))],
     )
 
 
-def _lacking(treatments: Documents) -> list[str]:
-    """Name each field that some kind of treatment calls for, and that none has."""
-    lasts = treatments.amounts("duration") > 0
-    is_rate = treatments.text("eventType") == "temp basal"
-    has_rate = treatments.having("absolute", "rate", "percent")
-    is_wanted_and_given = {
-        "carbs": (treatments.mentions("meal|snack|carb", "eventType"), treatments.having("carbs")),
-        "insulin": (
-            treatments.mentions("bolus$", "eventType"),
-            treatments.having("insulin", "relative"),
-        ),
-        "absolute": (is_rate & lasts, is_rate & has_rate),
-        "duration": (is_rate & has_rate, is_rate & treatments.having("duration")),
-    }
+def _lacking(documents: Documents) -> list[str]:
+    """Name each field that some kind of document calls for, and that none of them has."""
+    is_rateless = documents.mentions("temp basal", "eventType") & ~documents.having(*_RATES)
+    is_rateless &= documents.durations_s() > 0
+    groups = [
+        *((documents.mentions(kind, "eventType"), needs) for kind, needs in _NEEDS.items()),
+        (is_rateless, {"absolute": Need("absolute", rf"^(?!{_NO_RATE})\w*=-?[\d.]+$")}),
+        # AndroidAPS calls a bolus a meal's even if there is none.
+        (~documents.having("isSMB"), {"carbs": Need("carbs", "^eventtype=(meal|snack|carb)")}),
+        (documents.having("defaultProfile"), {"store|basal": Need("store")}),
+    ]
     return [
-        not_found(name, "the treatments")
-        for name, (is_wanted, is_given) in is_wanted_and_given.items()
-        if is_wanted.any() and not is_given.any()
+        note
+        for chosen, needs in groups
+        for note in documents.where(chosen).lacking(needs, "Nightscout's documents")
     ]
 
 
 def _amounts(treatments: Documents, given_s: Floats) -> pd.DataFrame:
-    kind, duration = treatments.text("eventType"), np.nan_to_num(treatments.amounts("duration"))
-    is_dose = (kind != "temp basal") & (treatments.text("type") != "priming") & (kind != "prime")
+    kind, duration_s = treatments.text("eventType"), treatments.durations_s()
+    is_dose = ~treatments.mentions("temp basal|^prime | priming$", "eventType", "type")
     insulin = np.where(is_dose, treatments.amounts("insulin"), np.nan)
     is_long = treatments.mentions(_LONG_ACTING, "eventType", "insulinType", "insulinInjections")
     is_long |= treatments.text("isBasalInsulin") == "true"
+
+    # A combo's insulin is the part given at once. Loop's and OpenAPS's includes the extended part.
     is_combo = kind == "combo bolus"
-    # AndroidAPS gives the duration of carbohydrate in ms, and the care portal in minutes.
-    eating_s = np.where(duration > DAY_MIN, duration / 1000, duration * 60) * ~is_combo
+    squares = Documents([(place, _square_part(item)) for place, item in treatments.items])
+    square_u = np.minimum(squares.amounts("amount"), insulin)
+    insulin -= np.nan_to_num(square_u)
+    # AndroidAPS 2 ends an extended bolus early with an empty one.
+    stops_s = np.sort(np.append(given_s[is_combo & (duration_s == 0) & ~(insulin > 0)], np.inf))
+    combo_s = np.minimum(duration_s, stops_s[np.searchsorted(stops_s, given_s, "right")] - given_s)
+    combo_u = treatments.amounts("relative") * combo_s / 3600
+    extended = {
+        "s": given_s,
+        "duration_s": np.where(is_combo, combo_s, squares.durations_s()),
+        "extended_u": np.where(is_combo, combo_u, square_u),
+    }
+
+    # With a bolus, the duration is the bolus's. AndroidAPS may give carbohydrate's in ms.
+    eating_s = np.where(duration_s > _DAY_S, duration_s / 60_000, duration_s)
     doses = {
         "s": given_s,
-        "eating_s": eating_s,
+        "eating_s": eating_s * ~(is_combo | (square_u > 0)),
         "carbs_g": treatments.numbers("carbs"),
         "bolus_u": np.where(is_long, np.nan, insulin),
         "long_acting_u": np.where(is_long, insulin, np.nan),
     }
-    extended = {
-        "s": given_s[is_combo],
-        "duration_s": duration[is_combo] * 60,
-        "extended_u": treatments.where(is_combo).amounts("relative") * duration[is_combo] / 60,
-    }
-    return pd.concat([pd.DataFrame(doses), pd.DataFrame(extended, np.flatnonzero(is_combo))])
+    return pd.concat([pd.DataFrame(doses), pd.DataFrame(extended).dropna()])
+
+
+def _square_part(treatment: dict[str, Any]) -> dict[str, Any]:
+    if treatment.get("type") == "square":
+        return {"amount": treatment.get("insulin"), "duration": treatment.get("duration")}
+    return square if isinstance(square := treatment.get("square"), dict) else {}
 
 
 class Schedule(NamedTuple):
@@ -274,6 +353,8 @@ def _read_profiles(documents: Documents) -> list[_Profile]:
         except MALFORMED:
             problem = 'it must list steps like {"time": "00:00", "value": 0.8}.'
             raise documents.error(place, "basal", problem) from None
+        if len(store) > 1 and "defaultProfile" not in document:
+            raise documents.error(place, "defaultProfile", "it is missing. Name the one in use.")
         timezone = None
         with suppress(InputError):  # The entries' own offsets then serve. Loop writes "ETC/GMT+5".
             timezone = find_zone(str(chosen.get("timezone")).replace("ETC/", "Etc/")).key
@@ -338,10 +419,20 @@ def _schedules(
     """Return each schedule with its start and end. As in Nightscout, later ones override."""
     starts_s = local_s(np.array([profile.start_utc_s for profile in profiles]))
     starts_s[:1] = -np.inf
-    schedules = [(s, np.inf, p.default) for s, p in zip(starts_s, profiles, strict=True)]
-    chosen = treatments.text("eventType") == "profile switch"
+    # AndroidAPS notes each profile that the pump really got, with its percentage and shift in it.
+    is_effective = treatments.having("originalPercentage") & treatments.having("profileJson")
+    is_effective &= treatments.text("eventType") == "note"
+    # It also uploads profiles that were only edited.
+    own_s = given_s[treatments.having("originalPercentage", "isSMB", "pumpType")]
+    since_s, until_s = given_s[is_effective].min(initial=np.inf), own_s.max(initial=-np.inf)
+    schedules = [
+        (start_s, np.inf, profile.default)
+        for start_s, profile in zip(starts_s, profiles, strict=True)
+        if not since_s <= start_s <= until_s
+    ]
+    chosen = is_effective | (treatments.text("eventType") == "profile switch")
     switches, switched_s = treatments.where(chosen), given_s[chosen]
-    durations_s = np.nan_to_num(switches.amounts("duration") * 60).round()
+    durations_s = switches.durations_s()
     for i, (start_s, duration_s) in enumerate(zip(switched_s, durations_s, strict=True)):
         store = (
             profiles[int(np.searchsorted(starts_s, start_s, "right")) - 1].store if profiles else {}
@@ -351,17 +442,27 @@ def _schedules(
     return sorted(schedules, key=lambda each: each[0])
 
 
-def _temporary_rates(treatments: Documents, given_s: Floats) -> pd.DataFrame:
-    kind = treatments.text("eventType")
-    chosen = np.isin(kind, ("temp basal", "suspend pump", "resume pump"))
-    rows, kind, start = treatments.where(chosen), kind[chosen], given_s[chosen]
-    duration_s = np.nan_to_num(rows.amounts("duration") * 60).round()
-    suspended = kind == "suspend pump"
-    change = np.nan_to_num(rows.numbers("percent")).clip(-100)  # -50 halves the rate.
-    table = {
-        "s": start,
-        "duration_s": np.where(suspended & (duration_s == 0), np.inf, duration_s),
-        "temporary_u_h": np.where(suspended, 0, rows.amounts("absolute", "rate")),
-        "temporary_percent": 100 + change,
-    }
-    return pd.DataFrame(table)
+def _temporary_rates(treatments: Documents, given_s: Floats, *, has_schedule: bool) -> pd.DataFrame:
+    stops, resumes = (treatments.mentions(words, "eventType", "notes") for words in _SWITCHES)
+    chosen = stops | resumes | treatments.mentions("temp basal", "eventType")
+    rows, duration_s = treatments.where(chosen), treatments.where(chosen).durations_s()
+    rate_u_h, percent = rows.amounts("rate"), rows.numbers("percent")
+    # OpenAPS copies the pump's percentage into both fields. For all others, -50 halves the rate.
+    is_copied = (rate_u_h == percent) & (percent > 0)
+    rate_u_h[is_copied | (has_schedule & ~np.isnan(percent))] = np.nan
+    rate_u_h = np.where(np.isnan(absolute := rows.amounts("absolute")), rate_u_h, absolute)
+    # Loop adds what the pump delivered, in its whole pulses.
+    delivered_u_h = rows.amounts("amount") * 3600 / np.where(duration_s > 0, duration_s, np.nan)
+    rate_u_h = np.where(np.isnan(delivered_u_h), rate_u_h, delivered_u_h)
+    stops, resumes = stops[chosen], resumes[chosen]
+    table = pd.DataFrame(
+        {
+            "s": given_s[chosen],
+            "duration_s": np.where(stops & (duration_s == 0), np.inf, duration_s * ~resumes),
+            "temporary_u_h": np.where(stops, 0, rate_u_h),
+            "temporary_percent": np.nan_to_num(percent).clip(-100) + 100 * ~is_copied,
+        }
+    )
+    # A resumption ends a suspension, but not a rate that was set since.
+    follows_stop = pd.Series(stops).iloc[np.lexsort((~resumes, table["s"]))].shift(fill_value=False)
+    return table[~resumes | follows_stop.sort_index()]

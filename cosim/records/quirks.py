@@ -11,10 +11,15 @@ from cosim.records.layout import CARBS, LONG_ACTING
 
 _PULSE_S = 300  # Closed loops dose every five minutes.
 _LONGEST_PULSE_S = 900
+_WEEK_MIN = 10_080  # Tidepool's longest duration.
 
 
 def _has(cells: "pd.Series[str]", pattern: str) -> "pd.Series[bool]":
     return cells.str.contains(pattern, case=False)
+
+
+def _numbers(cells: "pd.Series[str]") -> "pd.Series[float]":
+    return pd.to_numeric(cells, errors="coerce")
 
 
 def _move(rows: pd.DataFrame, where: "pd.Series[bool]", old: str, new: str) -> None:
@@ -38,13 +43,11 @@ def carelink(rows: pd.DataFrame) -> None:
     _move(rows, is_daily, "bolus_u", "daily_u")
     _move(rows, is_automatic, "bolus_u", "pulse_u")
     _move(rows, _has(rows["duration"], "[1-9]"), "bolus_u", "extended_u")
-    is_programmed = _has(rows["duration"], "[1-9]") & (rows["extended_u"] == "")
-    rows["extended_u"] = rows["extended_u"].mask(is_programmed, "0")
     is_temporary = (rows["temporary_u_h"] != "") | (rows["lasts"] != "")
     lacks_part = (rows[["temporary_u_h", "kind", "lasts"]] == "").all().any()
     _move(rows, _has(rows["kind"], "percent|^p(?:ro|or|our)"), "temporary_u_h", "temporary_percent")
     rows["duration"] = rows["duration"].mask(rows["lasts"] != "", rows["lasts"])
-    states = [_has(rows["state"], words) for words in ("normal|resum|restart", "suspend")]
+    states = [_has(rows["state"], words) for words in ("normal|resum|restart", "suspend|predict")]
     rows["suspended"] = np.select(states, ["0", "1"], "")
     for name, word in (("bolus_u", "insulin"), ("carbs_g", "meal")):  # Guardian Connect's log.
         logged = rows["marker"].str.extract(rf"(?i)^{word}: ?([\d.,]+) ?(?:g\w*|u\w*)?$")[0]
@@ -77,13 +80,17 @@ def old_carelink(rows: pd.DataFrame) -> None:
 
 
 def carelink_times(events: pd.DataFrame) -> None:
-    """An extended bolus is logged when it is set, and again with its amount when it ends."""
     events.loc[events["pulse_u"].notna(), "duration_s"] = _PULSE_S
-    rows = events[events["extended_u"].notna()].sort_values(["s", "extended_u"])
-    set_s = rows["s"].where(rows["extended_u"] == 0).shift()
-    events.loc[rows.index, "s"] = set_s.where(
-        rows["s"] - set_s < rows["duration_s"] + 600, rows["s"]
-    )
+    # An extended bolus gets its amount and duration when it ends.
+    events["s"] -= events["duration_s"].where(events["extended_u"].notna(), 0)
+    # The rate is logged with the percentage in it as a temporary rate starts, or resumes.
+    rates = events[events["basal_u_h"].notna()]
+    resumed_s = events["s"][events["suspended"] == 0].to_numpy()
+    scaling = events.loc[events["temporary_percent"] > 0, ["s", "duration_s", "temporary_percent"]]
+    for start_s, duration_s, percent in scaling.to_numpy():
+        logged_s = [start_s, *resumed_s[(resumed_s > start_s) & (resumed_s < start_s + duration_s)]]
+        scaled = rates.loc[rates["s"].isin(logged_s), "basal_u_h"]
+        events.loc[scaled.index, "basal_u_h"] = scaled * 100 / percent
 
 
 def without_extended(events: pd.DataFrame) -> None:
@@ -139,7 +146,7 @@ def tidepool(rows: pd.DataFrame) -> None:
     # The download has a local time too, but marks it as UTC.
     rows["time"] = rows["time"].mask(rows["time"] == "", rows["local"])
     # It has durations in minutes, where the API has milliseconds.
-    if "duration_ms" in rows and not _has(rows["duration_ms"], r"^\d{5}").any():
+    if "duration_ms" in rows and not (_numbers(rows["duration_ms"]) > _WEEK_MIN).any():
         _move(rows, rows["duration_ms"] != "", "duration_ms", "duration_min")
     in_utc = rows["zulu"].str.removesuffix("Z") + "Z"
     rows["time"] = in_utc.where(rows["zulu"] != "", rows["time"])
@@ -152,11 +159,13 @@ def tidepool(rows: pd.DataFrame) -> None:
         rows["bolus_u"] = rows["dose"].str.extract(r'(?:^|"total": ?)([\d.]+)')[0].fillna("")
         rows["kind"] = rows["kind"].str.replace('"actingType"', "")
         named_insulin(rows)
-    if "carbs_g" in rows:
+    if "food" in rows:
         net = rows["food"].str.extract(r'"carbohydrate": ?\{[^}]*"net": ?([\d.]+)')[0]
-        is_exchanges = _has(rows["food"] + rows["kind"], "exchange")
-        rows["carbs_g"] = net.fillna(rows["carbs_g"]).mask(is_exchanges, "")
-        rows["unsized"] = np.where((rows["food"] != "") & net.isna(), "1", "")
+        rows["carbs_g"], rows["kind"] = net.fillna(""), rows["food"]
+        rows["unsized"] = np.where(net.isna(), "1", "")
+    if "carbs_g" in rows:
+        is_exchanges = _has(rows["kind"], "exchange")
+        rows["carbs_g"] = rows["carbs_g"].mask(is_exchanges, "")
         rows["unread"] = np.where(is_exchanges, "Meals in exchanges", "")
 
 
@@ -169,10 +178,22 @@ def nightscout_treatments(rows: pd.DataFrame) -> None:
 
 def jaeb(rows: pd.DataFrame) -> None:
     sensor_only(rows)
+    rows["time"] = rows["time"].mask(rows["adjusted"] != "", rows["adjusted"])
+    for code, word in (("1", "High"), ("2", "Low")):  # Tandem's pumps log both as 0.
+        rows.loc[(rows["limit"] == code) & (rows["glucose"] == "0"), "glucose"] = word
     is_unusable = _has(rows["unusable"], "^(?:true|yes|1)$") & (rows["glucose"] != "")
     rows.loc[is_unusable, ["glucose", "note"]] = "", "Readings marked as unusable, left out"
     # Copies of a MiniMed's log have programmed rates, which did not run in every mode.
     rows["unread"] = np.where(rows["pump"] != "", "A MiniMed's modes and suspensions", "")
-    rows["basal_u_h"] = rows["basal_u_h"].mask(_has(rows["basal"], "suspend"), "0")
-    # Most uploaders wrote milliseconds, but Diasend wrote minutes.
-    _move(rows, ~_has(rows["duration_ms"], r"^\d{5}|:"), "duration_ms", "duration_min")
+    rows.loc[rows["injected"] != "", "unread"] = "Injections"
+    # The rate of 0 is left out.
+    is_off = _has(rows["basal"], "suspend") | (
+        _has(rows["basal"], "temp") & (rows["basal_u_h"] == "")
+    )
+    rows["basal_u_h"] = rows["basal_u_h"].mask(is_off, "0")
+    _move(rows, rows["bolus"] == "Extended", "bolus_u", "extended_u")
+    # Some durations are negative, so the rate lasts until the next.
+    rows["duration_ms"] = rows["duration_ms"].mask(_has(rows["duration_ms"], "^-"), "")
+    # Most uploaders wrote milliseconds, but Diasend wrote its boluses' minutes.
+    in_minutes = (rows["extended_u"] != "") & ~_has(rows["duration_ms"], r"^\d{5}|:")
+    _move(rows, in_minutes, "duration_ms", "duration_min")

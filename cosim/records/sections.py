@@ -94,10 +94,13 @@ def tidepool_sections(documents: Iterable[Any], path: Path) -> Iterator[Section]
     for place, document in enumerate(documents, 1):
         if not isinstance(document, dict):
             raise InputError(f"{path}, entry {place}: this is not Tidepool's. Export it again.")
-        for each in (document, document.get("bolus")):  # The calculator may hold its bolus.
-            if isinstance(each, dict):
-                kind = (str(each.get("type")), str(each.get("units")))
-                groups.setdefault(kind, {})[place] = each
+        if document.get("deletedTime") or document.get("archivedTime"):
+            continue
+        parts = document.values() if document.get("type") == "wizard" else ()
+        boluses = (part for part in parts if isinstance(part, dict) and part.get("type") == "bolus")
+        for each in (document, *boluses):
+            kind = (str(each.get("type")), str(each.get("units")))
+            groups.setdefault(kind, {})[place] = each
     return (section_of(path, f"tidepool {kind}", group) for (kind, _), group in groups.items())
 
 

@@ -15,8 +15,8 @@ from cosim.records.layout import (
     Column,
     Layout,
     find_column,
-    not_found,
 )
+from cosim.records.needs import Need
 from cosim.records.record import AMOUNTS
 
 # LibreView's columns by English name, and by place, which is the same in every language.
@@ -33,6 +33,16 @@ _LIBREVIEW = {
     "meal": ("^mealinsulin", 16),
     "correction": ("^correctioninsulin", 17),
     "change": ("^userchangeinsulin", 18),
+}
+_LIBREVIEW_NEEDS = {
+    "bolus_u": Need("Rapid-Acting Insulin (units)", "=4"),
+    "long_acting_u": Need("Long-Acting Insulin (units)", "=4"),
+    "carbs_g": Need("Carbohydrates (grams)", "=5"),
+}
+_LIBREVIEW_COLUMNS = 19
+_CLARITY_NEEDS = {
+    "bolus_u": Need("Insulin Value (u)", "insul"),
+    "carbs_g": Need("Carb Value (grams)", CARBS.replace("^", "=")),
 }
 
 
@@ -80,15 +90,7 @@ def _clarity(
         time=(header[time], body[time]),
         glucose=(header[glucose], body[glucose].where(kinds == reading, "")),
         amounts=amounts,
-        unread=tuple(
-            not_found(name, "Clarity's table")
-            for key, name, event in (
-                ("bolus_u", "Insulin Value (u)", "insul"),
-                ("carbs_g", "Carb Value (grams)", CARBS),
-            )
-            if key not in amounts and kinds.str.contains(event).any()
-        ),
-    )
+    ).needing(_CLARITY_NEEDS, amounts, [("kind", kinds)])
 
 
 def _find_libreview(grid: Grid) -> Layout | None:
@@ -102,6 +104,8 @@ def _find_libreview(grid: Grid) -> Layout | None:
             found = {k: i for k, (_, i) in _LIBREVIEW.items() if translated and i < len(header)}
             if found and not grid.cells.loc[line + 1 :, 3].head(9).str.fullmatch(r"\d(.0)?").any():
                 found = {}
+        if found and len(header) == _LIBREVIEW_COLUMNS:
+            found = {k: i for k, (_, i) in _LIBREVIEW.items() if i not in found.values()} | found
         if found:
             return _libreview(grid, line, header, found, titles)
         titles += " ".join(header)
@@ -144,13 +148,4 @@ def _libreview(
         glucose=columns["glucose"],
         amounts=amounts | {"unsized": Amount("", unsized.map({True: "1", False: ""}))},
         date_hint=exported[1] if exported else "",
-        unread=tuple(
-            not_found(name, "LibreView's table")
-            for key, name, record_type in (
-                ("bolus_u", "Rapid-Acting Insulin (units)", "4"),
-                ("long_acting_u", "Long-Acting Insulin (units)", "4"),
-                ("carbs_g", "Carbohydrates (grams)", "5"),
-            )
-            if key not in found and columns["kind"][1][is_bare].str.startswith(record_type).any()
-        ),
-    )
+    ).needing(_LIBREVIEW_NEEDS, found, [("kind", columns["kind"][1][is_bare])])

@@ -48,10 +48,10 @@ def carelink(*pump):
 
 CARELINK = carelink(
     ("10:30:00", {"c12": "NORMAL_PUMPING"}),
-    ("10:00:00", {"c12": "ALARM_SUSPEND"}),
+    ("10:00:00", {"c12": "SmartGuard_PREDICTED_LOW_SG"}),
     ("09:00:00", {"c5": "50", "c6": "Percent", "c7": "00:30:00"}),
     ("08:10:00", {"c8": "1.000", "c9": "1.000", "c10": "00:10:00"}),
-    ("08:00:00", {"c8": "1.000", "c10": "00:10:00"}),
+    ("08:00:00", {"c8": "1.000"}),
     ("07:30:00", {"c11": "0.5", "c3": "222"}),
     ("07:01:00", {"c8": "4.5", "c9": "3.500"}),
     ("07:00:00", {"c8": "4.5", "c13": "45"}),
@@ -131,6 +131,8 @@ EXPORTS = {
             "TemporaryBasals.json": [{"isAbsolute": False, "rate": 50, "duration": 1_800_000}],
             "ProfileSwitches.json": [{"basalBlocks": [{"duration": 86_400_000, "amount": 1.6}]}],
             "TotalDailyDoses.json": [{"totalAmount": 30, "carbs": 200}],
+            "TherapyEvents.json": [{"type": "FINGER_STICK_BG_VALUE", "glucose": 222}],
+            "PreferenceChanges.json": [{"key": "age", "value": "adult"}],
         }.items()
     },
     "OhioT1DM": {
@@ -248,6 +250,23 @@ def test_carelink_applies_temporary_rates_suspensions_and_extended_boluses(read)
     assert by_clock(record.bolus_u) == {"07:01": 3.5, "08:00": 0.5, "08:05": 0.5}
 
 
+def test_carelink_logs_some_rates_with_the_temporary_percentage_already_in_them(read):
+    record = read(
+        carelink(
+            ("10:00:00", {"c4": "0.5"}),
+            ("09:30:00", {"c4": "1"}),
+            ("09:30:00", {"c12": "NORMAL_PUMPING"}),
+            ("09:00:00", {"c4": "0"}),
+            ("09:00:00", {"c12": "USER_SUSPEND"}),
+            ("08:01:00", {"c4": "0.5"}),
+            ("08:00:00", {"c4": "1"}),
+            ("08:00:00", {"c5": "200", "c6": "Percent", "c7": "02:00:00"}),
+        )
+    )
+    rates = {"08:00": 1, "08:01": 1, "09:00": 0, "09:30": 1, "10:00": 0.5}
+    assert by_clock(record.basal_u_h) == rates
+
+
 @pytest.mark.parametrize(
     ("rates", "expected", "n_unread"),
     [
@@ -295,9 +314,63 @@ def test_equal_boluses_in_both_passes_of_the_clock_count(read):
     assert read(text, name="a.json", timezone="Europe/Berlin").bolus_u.sum() == 2
 
 
-def test_readings_that_jaeb_marks_as_unusable_are_left_out(read):
+@pytest.mark.parametrize("spelling", ["Unusable", "Unusuable"])
+def test_readings_that_jaeb_marks_as_unusable_are_left_out(read, spelling):
     rows = ("1|19AUG25:07:00:00|100|False", "1|19AUG25:07:05:00|40|True")
-    assert read("PtID|DataDtTm|CGM|Unusable", *rows).glucose_mg_dl.tolist() == [100]
+    assert read(f"PtID|DataDtTm|CGM|{spelling}", *rows).glucose_mg_dl.tolist() == [100]
+
+
+def test_jaebs_tandem_tables_have_corrected_times_and_codes_for_the_limits(read, tmp_path):
+    start = "PtID|DataDtTm|DataDtTm_adjusted|"
+    (tmp_path / "TandemBASAL.txt").write_text(start + "CommandedBasalRate\n1|2018-03-14 06:00||0.8")
+    (tmp_path / "TandemBolus.txt").write_text(
+        start + "BolusAmount|BolusType\n1|2018-03-14 07:00||2|Extended"
+    )
+    rows = ("1|2018-03-14 07:00||0|2", "1|2008-01-01 00:00|2018-03-14 07:05|0|1")
+    record = read(start + "CGMValue|HighLowIndicator", *rows, name="TandemCGM.txt")
+    assert by_clock(record.glucose_mg_dl) == {"07:00": 39, "07:05": 401}
+    assert (record.basal_u_h.tolist(), record.bolus_u.tolist()) == ([0.8], [2])
+    assert "Extended boluses without a duration" in " ".join(record.notes)
+
+
+def test_jaebs_basal_durations_are_ms_or_negative_and_a_rate_of_0_is_left_out(tmp_path):
+    rows = ("06:00:00|scheduled|-5|1", "07:00:00|temp|3600000|", "09:00:00|scheduled|6000|2")
+    table = JAEB + "BasalType|Duration|Rate" + "".join(f"\n1|7|-2|{row}" for row in rows)
+    record = read_record(zipped(tmp_path / "a.zip", EXPORTS["Jaeb"] | {"HDeviceBasal.txt": table}))
+    assert record.basal_u_h.fillna(-1).tolist() == [1, 0, -1, 2, -1]
+    assert f"{record.basal_u_h.index[-1]:%X}" == "09:00:06"
+
+
+def test_tidepool_may_omit_grams_and_rates_and_keep_what_was_deleted(read):
+    documents = [
+        tidepool("wizard", "11:00", recommended={"carb": 0, "correction": 1}),
+        tidepool("food", "11:00", name="Tea"),
+        tidepool("basal", "10:00", deliveryType="suspend", duration=10_080),  # A week in minutes.
+        tidepool("bolus", "11:00", normal=9, deletedTime="2024-03-05T00:00:00Z"),
+    ]
+    record = read(json.dumps(TIDEPOOL[:2] + documents), name="a.json")
+    assert (record.unread, len(record.unsized), len(record.bolus_u)) == ((), 1, 0)
+    assert np.ptp(record.basal_u_h.index) == pd.Timedelta(days=7)
+
+
+def test_androidaps_2_lists_a_row_again_when_it_changes(tmp_path):
+    def table(*rows):
+        usual = {"date": MS, "isValid": True, "isDeletion": False, "structureVersion": 1}
+        return json.dumps([usual | row for row in rows])
+
+    removed = {"date": MS + 600_000, "insulin": 9, "carbs": 0}
+    files = {
+        "BgReadings.json": table({"value": 100, "direction": "Flat"}),
+        "Treatments.json": table(
+            {"insulin": 2, "carbs": 45}, removed, removed | {"isDeletion": True}
+        ),
+        "ExtendedBoluses.json": table(
+            {"insulin": 3, "durationInMinutes": 60},
+            {"insulin": 0, "durationInMinutes": 0, "date": MS + 1_200_000},
+        ),
+    }
+    record = read_record(zipped(tmp_path / "a.zip", files))
+    assert (record.bolus_u.sum(), record.carbs_g.sum(), record.unread) == (3, 45, ())
 
 
 def test_glookos_daily_total_fills_the_hours_without_a_rate(tmp_path):
@@ -404,55 +477,6 @@ def test_meals_or_doses_that_were_not_read_are_named_and_stop_a_fit(tmp_path, fi
     assert "PRIVATE" not in repr(record)
     with pytest.raises(InputError, match=f"needs all of the meals and insulin.*{named}"):
         history_of(record)
-
-
-LOGS = EXPORTS | {
-    "Clarity": {
-        "a.csv": "Timestamp (YYYY-MM-DDThh:mm:ss),Event Type,Event Subtype,Glucose Value (mg/dL),"
-        "Insulin Value (u),Carb Value (grams)\n2024-03-04T07:00:00,EGV,,100,,\n"
-        "2024-03-04T07:00:00,Insulin,Fast-Acting,,4,\n2024-03-04T07:00:00,Carbs,,,,45"
-    },
-    "LibreView": {
-        "a.csv": "Device Timestamp,Record Type,Historic Glucose mg/dL,Carbohydrates (grams)\n"
-        "14-03-2024 07:00,0,100,\n14-03-2024 07:00,5,,45"
-    },
-    "xDrip+": {"a.csv": "DAY;TIME;UDT_CGMS;CH_GR;BOLUS\n14.03.2024;07:00;100;45;4"},
-    "Nightscout": {
-        "entries.json": json.dumps([{"sgv": 100, "date": MS}]),
-        "treatments.json": json.dumps(
-            [
-                {"eventType": "Meal Bolus", "date": MS, "carbs": 45, "insulin": 4},
-                {"eventType": "Temp Basal", "date": MS, "absolute": 2, "duration": 30},
-            ]
-        ),
-    },
-}
-RENAMED = {
-    "CareLink": ("Bolus Volume Delivered (U)", "BWZ Carb Input (grams)", "Basal Rate (U/h)"),
-    "Tandem in files": ("CarbSize",),
-    "Tidepool": ("carbInput", "nutrition", "normal", "rate"),
-    "OhioT1DM": ("dose", "carbs"),
-    "Jaeb": ("Normal", "Rate", "CarbInput"),
-    "Clarity": ("Insulin Value (u)", "Carb Value (grams)"),
-    "LibreView": ("Carbohydrates (grams)",),
-    "xDrip+": ("CH_GR", "BOLUS"),
-    "Nightscout": ("carbs", "insulin", "absolute", "duration"),
-}
-
-
-@pytest.mark.parametrize(
-    ("kind", "name", "named"),
-    [
-        *((kind, name, f"'{name}'") for kind, names in RENAMED.items() for name in names),
-        ("CareLink", "Temp Basal Type", "Temporary rates"),
-        ("Glooko", "Kohlenhydrataufnahme (g)", "'Other'"),
-        ("Tandem in sections", "BasalRate", "table of basal"),
-    ],
-)
-def test_amounts_under_another_name_are_not_lost_in_silence(tmp_path, kind, name, named):
-    assert read_record(zipped(tmp_path / "a.zip", LOGS[kind])).unread == ()
-    files = {file: text.replace(name, "Other") for file, text in LOGS[kind].items()}
-    assert named in " ".join(read_record(zipped(tmp_path / "a.zip", files)).unread)
 
 
 @pytest.mark.parametrize(

@@ -88,6 +88,71 @@ def test_profile_switches_change_the_rate(read):
     }
 
 
+def rates(read, *treatments, profiles=(PROFILE,)):
+    record = read(json.dumps({"entries": ENTRIES, "treatments": treatments, "profile": profiles}))
+    assert record.unread == ()
+    return by_clock(record.basal_u_h.round(6))
+
+
+@pytest.mark.parametrize(
+    ("stop", "resume"),
+    [
+        ({"notes": "PumpSuspend"}, {"notes": "PumpResume"}),
+        ({"notes": "PumpSuspend 722 "}, {"notes": "PumpResume 722 "}),
+        ({"eventType": "Basal Suspension"}, {"eventType": "Basal Resume"}),
+    ],
+    ids=["Trio", "OpenAPS", "tconnectsync"],
+)
+def test_each_uploader_has_its_own_words_for_a_suspension(read, stop, resume):
+    assert rates(
+        read,
+        treatment("01:00", "Note", **stop),
+        treatment("01:30", "Note", **resume),
+        treatment("02:00", "Temp Basal", absolute=2, duration=30),
+        treatment("02:01", "Note", **resume),
+    ) == {"00:00": 0.8, "02:00": 0, "02:30": 0.8, "03:00": 2, "03:30": 0.8, "06:00": 1}
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected_u_h"),
+    [
+        ({"percent": 50, "rate": 1.2, "duration": 59, "durationInMilliseconds": 3.6e6}, [1.2, 1.5]),
+        ({"percent": 50, "rate": 50, "duration": 60}, [0.4, 0.5]),
+        ({"absolute": 0.52, "rate": 0.52, "amount": 0.5, "duration": 60}, [0.5, 0.5]),
+        ({"duration": 60, "utcOffset": 0, "pumpId": 7}, [0.8, 1]),
+    ],
+    ids=["AndroidAPS", "OpenAPS", "Loop", "100%"],
+)
+def test_each_uploader_has_its_own_fields_for_a_temporary_rate(read, fields, expected_u_h):
+    found = rates(read, treatment("04:30", "Temp Basal", **fields))
+    assert [found.get("05:30", 0.8), found["06:00"], found.get("06:30", 1)] == [*expected_u_h, 1]
+    assert "06:29" not in found
+
+
+def test_androidaps_runs_the_effective_profile_and_not_one_that_was_edited(read):
+    shifted = json.dumps({"basal": [{"time": "00:00", "value": 2}]})
+    edited = PROFILE | {"defaultProfile": "Sick", "startDate": "2024-03-04T08:00:00Z"}
+    edited["store"] = {"Sick": PROFILE["store"]["Sick"] | {"timezone": "Europe/Berlin"}}
+    assert rates(
+        read,
+        treatment("07:00", "Profile Switch", profile="Usual", timeshift=3_600_000),
+        treatment("07:00", "Note", profileJson=shifted, originalPercentage=100),
+        treatment("09:00", "Meal Bolus", insulin=1, isSMB=False),
+        profiles=[PROFILE, edited],
+    ) == {"00:00": 0.8, "06:00": 1, "08:00": 2}
+
+
+def test_the_square_part_of_a_bolus_is_spread_and_its_meal_is_not(read):
+    square = {"amount": 1, "duration": 10}
+    treatments = [
+        treatment("01:00", "Correction Bolus", insulin=2, type="square", duration=10),
+        treatment("02:00", "Meal Bolus", insulin=4, carbs=40, duration="10", square=square),
+    ]
+    record = read(json.dumps({"entries": ENTRIES, "treatments": treatments}))
+    assert by_clock(record.bolus_u) == {"01:00": 1, "01:05": 1, "02:00": 3.5, "02:05": 0.5}
+    assert by_clock(record.carbs_g) == {"02:00": 40}
+
+
 def test_without_a_profile_the_scheduled_rate_is_unknown(read):
     temporary = treatment("01:00", "Temp Basal", rate=2, duration=30)
     record = read(json.dumps({"entries": ENTRIES, "treatments": [temporary]}))

@@ -1,0 +1,202 @@
+"""Renaming any one field of an export gives the same record, or says what is wrong.
+
+The samples have the fields that their makers write. To try them all, set FUZZ_EXAMPLES to 1000.
+"""
+
+import json
+import os
+import re
+from functools import cache
+
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+from cosim.errors import InputError
+from cosim.records.load import read_record
+from tests.cosim.records.test_exports import CLARITY, LIBRE_HEADER
+from tests.cosim.records.test_makers import (
+    CARELINK,
+    EXPORTS,
+    GLOOKO,
+    JAEB,
+    MS,
+    TANDEM_CGM,
+    tidepool,
+    zipped,
+)
+from tests.cosim.records.test_nightscout import PROFILE, treatment
+
+
+def androidaps(*rows):
+    usual = {"structureVersion": 2, "utcOffset": 3_600_000, "isValid": "BS(isValid=true)"}
+    return json.dumps([usual | {"timestamp": MS + i * 600_000} | row for i, row in enumerate(rows)])
+
+
+BLOCKS = [{"duration": 28_800_000, "amount": 1.6}, {"duration": 57_600_000, "amount": 1}]
+OWN_PROFILE = json.dumps({"basal": [{"time": "00:00", "value": 2}]})
+SAMPLES = {
+    "CareLink": {
+        "a.csv": CARELINK.replace("BG Reading (mg/dL)", "Bolus Type")
+        .replace("08:10:00,", "08:10:00,Square")
+        .replace(
+            "07:30:00,222,,,,,,,,0.5,,,,,,", "05:00:00,,,,,,,0.1,,,,,,,,CLOSED_LOOP_MICRO_BOLUS"
+        )
+    },
+    "Glooko": GLOOKO,
+    "Tandem": {
+        "a.csv": f"{TANDEM_CGM}t:slim X2,1,BG,2024-03-04T07:10:00,222,\n\n"
+        "Type,EventDateTime,BasalRate\nBasal,2024-03-04T06:00:00,0.8\n\n"
+        "Type,BolusRequestID,CompletionDateTime,InsulinDelivered,BolexSize,BolexStartDateTime,"
+        "BolexCompletionDateTime,BolexInsulinDelivered,Duration,CarbSize\n"
+        "Bolus,1,2024-03-04T07:00:00,3,1,2024-03-04T07:00:00,2024-03-04T07:30:00,1,30,45"
+    },
+    "Tandem Source": EXPORTS["Tandem in files"]
+    | {
+        "PRIVATE-Bolus.csv": "Type,Bolus Type,Completion Date Time,Insulin Delivered,"
+        "Bolex Completion Date Time,Bolex Insulin Delivered,Duration (mins),Carb Size\n"
+        "Bolus,Food,2024-03-04T07:00:00,4.5,2024-03-04T07:30:00,1.5,30,45"
+    },
+    "Tidepool": {
+        "a.json": json.dumps(
+            [
+                tidepool("cbg", "11:00", units="mmol/L", value=5.55075),
+                tidepool("wizard", "11:00", carbInput=30, recommended={"carb": 3})
+                | {"bolus": tidepool("bolus", "11:00", subType="normal", normal=3)},
+                tidepool("bolus", "12:00", subType="dual/square", normal=1, extended=2)
+                | {"duration": 1_800_000},
+                tidepool("food", "13:00", nutrition={"carbohydrate": {"net": 15}}),
+                tidepool("insulin", "13:00", dose={"total": 9})
+                | {"formulation": {"simple": {"actingType": "long"}}},
+                tidepool("basal", "10:00", deliveryType="temp", rate=0.8, duration=3_600_000),
+                tidepool("basal", "11:00", deliveryType="suspend", duration=3_600_000),
+            ]
+        )
+    },
+    "AndroidAPS": {
+        "GlucoseValues.json": androidaps(
+            {"value": 100, "trendArrow": "FLAT"}, {"value": 222, "isValid": "GV(isValid=false)"}
+        ),
+        "Boluses.json": androidaps(
+            {"amount": 3.5, "type": "NORMAL", "isBasalInsulin": True},
+            {"amount": 9, "type": "PRIMING", "isBasalInsulin": False},
+            {"amount": 8, "type": "SMB", "referenceId": 1, "isValid": "BS(referenceId=1)"},
+        ),
+        "ExtendedBoluses.json": androidaps({"amount": 1, "duration": 1_800_000}),
+        "Carbs.json": androidaps({"amount": 45, "duration": 600_000}),
+        "TemporaryBasals.json": androidaps(
+            {"type": "NORMAL", "isAbsolute": True, "rate": 2, "duration": 600_000},
+            {"type": "FAKE_EXTENDED", "isAbsolute": True, "rate": 3, "duration": 600_000},
+        ),
+        "ProfileSwitches.json": androidaps(
+            {"basalBlocks": BLOCKS, "percentage": 120, "timeshift": 0, "duration": 3_600_000}
+        ),
+        "TotalDailyDoses.json": androidaps({"totalAmount": 30, "carbs": 200}),
+    },
+    "Nightscout": {
+        "a.json": json.dumps(
+            {
+                "entries": [{"type": "sgv", "sgv": 100, "date": MS}],
+                "profile": [PROFILE],
+                "treatments": [
+                    treatment("00:30", "Temp Basal", absolute=2, duration=30),
+                    treatment("01:00", "Temp Basal", percent=-50, duration=30),
+                    treatment("02:00", "Meal Bolus", carbs=45, insulin=4),
+                    treatment("03:00", "Meal Bolus", insulin=9, type="PRIMING", isSMB=False),
+                    treatment("04:00", "Combo Bolus", splitExt=100, relative=3, duration=20),
+                    treatment("05:00", "Note", notes="PumpSuspend"),
+                    treatment("05:30", "Note", notes="PumpResume"),
+                    treatment("06:00", "Profile Switch", profile="Own", profileJson=OWN_PROFILE)
+                    | {"percentage": 150, "duration": 60, "originalDuration": 3_600_000},
+                ],
+            }
+        )
+    },
+    "OhioT1DM": EXPORTS["OhioT1DM"],
+    "Jaeb": EXPORTS["Jaeb"]
+    | {
+        "HDeviceBolus.txt": JAEB + "BolusType|Normal|Extended|Duration\n"
+        "1|7|-2|07:00:00|dual/square|3|1.5|1800000",
+        "HDeviceBasal.txt": JAEB + "BasalType|Duration|Rate\n1|7|-2|06:00:00|temp|600000|.800\n"
+        "2|7|-2|06:10:00|suspend|600000|",
+    },
+    "Clarity": {"a.csv": CLARITY},
+    "LibreView": {
+        "a.csv": f"{LIBRE_HEADER}\nLibre,1,14-03-2024 07:00,0,100\n"
+        "Libre,1,14-03-2024 07:00,4,,,,2,,,,,18\nLibre,1,14-03-2024 07:05,5,,,,,,40\n"
+        "Libre,1,14-03-2024 07:10,4,,,,,,,,,,,,,3,1,1"
+    },
+    "xDrip+": {"a.csv": "DAY;TIME;UDT_CGMS;CH_GR;BOLUS\n14.03.2024;07:00;100;45;4"},
+}
+
+
+def fields(file, text):
+    """Return the names in a file, and a pattern for one of them where it is a name."""
+    if file.endswith(".json"):
+        before, name, after = '(?<=")', r"\w+", '(?=":)'
+    elif file.endswith(".xml"):
+        before, name, after = "(?<=[</ ])", "[a-z_]+", "(?=[=> ])"
+    else:
+        before, name, after = r"(?<![^,;|\n])", r"[^,;|\n]+", r"(?![^,;|\n])"
+        text = "\n".join(line for line in text.split("\n") if not re.search(r"\d", line))
+    return {
+        each: before + re.escape(each) + after for each in re.findall(before + name + after, text)
+    }
+
+
+PATTERNS = {
+    (kind, file, name): pattern
+    for kind, files in SAMPLES.items()
+    for file, text in files.items()
+    for name, pattern in fields(file, text).items()
+}
+
+
+def amounts(record):
+    names = ("glucose_mg_dl", "carbs_g", "bolus_u", "long_acting_u", "basal_u_h")
+    return {name: getattr(record, name).fillna(-1).round(6).to_dict() for name in names}
+
+
+@pytest.fixture(scope="module")
+def read(tmp_path_factory):
+    path = tmp_path_factory.mktemp("renamed") / "a.zip"
+
+    @cache
+    def read(kind, file=None, name=None):
+        files = dict(SAMPLES[kind])
+        if file:
+            files[file] = re.sub(PATTERNS[kind, file, name], "Other", files[file])
+        return read_record(zipped(path, files))
+
+    return read
+
+
+@settings(max_examples=int(os.environ.get("FUZZ_EXAMPLES", 25)))
+@given(st.sampled_from(list(PATTERNS)))
+@example(("CareLink", "a.csv", "Suspend"))
+@example(("CareLink", "a.csv", "Bolus Volume Delivered (U)"))
+@example(("Glooko", "Insulin data/insulin_data_1.csv", "Basal (U)"))
+@example(("Tandem", "a.csv", "CarbSize"))
+@example(("Tidepool", "a.json", "bolus"))
+@example(("Tidepool", "a.json", "deliveryType"))
+@example(("Tidepool", "a.json", "carbInput"))
+@example(("Jaeb", "HDeviceBolus.txt", "Extended"))
+@example(("Jaeb", "HDeviceBolus.txt", "Duration"))
+@example(("OhioT1DM", "a.xml", "temp_basal"))
+@example(("Nightscout", "a.json", "eventType"))
+@example(("Nightscout", "a.json", "absolute"))
+@example(("AndroidAPS", "Boluses.json", "type"))
+@example(("AndroidAPS", "ProfileSwitches.json", "basalBlocks"))
+@example(("AndroidAPS", "TotalDailyDoses.json", "totalAmount"))
+@example(("Clarity", "a.csv", "Insulin Value (u)"))
+@example(("LibreView", "a.csv", "Carbohydrates (grams)"))
+def test_no_amount_is_lost_in_silence(read, field):
+    whole = read(field[0])
+    assert whole.unread == ()
+    try:
+        record = read(*field)
+    except InputError:
+        return
+    if amounts(record) != amounts(whole) and not record.unread:
+        # What is said only in a note leaves a gap that a fit sees, or a clock in UTC.
+        assert re.search("without grams|are unknown|in UTC", str({*record.notes} - {*whole.notes}))
