@@ -178,9 +178,11 @@ MAKERS = (
             "carbs_g": Need("BWZ Carb Input (grams)"),
             "basal_u_h": Need("Basal Rate (U/h)"),
             "duration": Need("Bolus Duration (h:mm:ss)", r"=(square$|dual\b)"),
+            # In other languages it may have a name that is not known, and be empty.
+            "state": Need("Suspend", r"^basalrateuh=\d"),
         },
         codes={
-            "state": "^NORMAL_PUMPING$|^[A-Z]+_SUSPEND$",
+            "state": "^NORMAL_PUMPING$|^[A-Z]+_SUSPEND$|_PREDICTED_LOW_SG$",
             "origin": "^CLOSED_LOOP_",
             "marker": r"^(?:Insulin|Meal): ?\d",
         },

@@ -41,7 +41,7 @@ _NO_RATE = "duration|utcoffset|date|timestamp|(end)?mills|srv|glucose|mgdl|scale
 _NEEDS = {
     "": {
         "eventType": Need("eventType", "=(temp basal|profile switch|combo bolus|suspend pump)$"),
-        "insulin|relative": Need("insulin", "^eventtype=(.*bolus|smb|external insulin)$"),
+        "insulin": Need("insulin", "^eventtype=((?!combo).*bolus|smb|external insulin)$"),
         "type": Need("type", "=(priming|square)$"),
     },
     "temp basal": {_DURATIONS: Need("duration", f"^({'|'.join(_RATES)})=")},

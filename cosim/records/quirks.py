@@ -11,6 +11,7 @@ from cosim.records.layout import CARBS, LONG_ACTING
 
 _PULSE_S = 300  # Closed loops dose every five minutes.
 _LONGEST_PULSE_S = 900
+_RATE_STEP_U_H = 0.05  # A MiniMed rounds its rates down to this, or half of it.
 _WEEK_MIN = 10_080  # Tidepool's longest duration.
 
 
@@ -72,7 +73,7 @@ def old_carelink(rows: pd.DataFrame) -> None:
         return values.str.extract(rf"\b{name}=(\w+(?:[.,]\d+)?)")[0].fillna("")
 
     rows["basal_u_h"] = raw("^BasalProfileStart", "RATE")
-    rows["state"] = raw("^ChangeSuspendEnable", "ENABLE")
+    rows["state"] = raw("^ChangeSuspend(?:Enable|State)", "(?:ENABLE|STATE)")
     rows[["origin", "status", "marker"]] = ""
     carelink(rows)
     rows.loc[_has(rows["kind"], "(?:Meal|Insulin)Marker"), "unread"] = "Markers of meals or insulin"
@@ -81,16 +82,20 @@ def old_carelink(rows: pd.DataFrame) -> None:
 
 def carelink_times(events: pd.DataFrame) -> None:
     events.loc[events["pulse_u"].notna(), "duration_s"] = _PULSE_S
-    # An extended bolus gets its amount and duration when it ends.
+    # Unlike in the old layout, an extended bolus gets its amount when it ends.
     events["s"] -= events["duration_s"].where(events["extended_u"].notna(), 0)
-    # The rate is logged with the percentage in it as a temporary rate starts, or resumes.
-    rates = events[events["basal_u_h"].notna()]
-    resumed_s = events["s"][events["suspended"] == 0].to_numpy()
-    scaling = events.loc[events["temporary_percent"] > 0, ["s", "duration_s", "temporary_percent"]]
-    for start_s, duration_s, percent in scaling.to_numpy():
-        logged_s = [start_s, *resumed_s[(resumed_s > start_s) & (resumed_s < start_s + duration_s)]]
-        scaled = rates.loc[rates["s"].isin(logged_s), "basal_u_h"]
-        events.loc[scaled.index, "basal_u_h"] = scaled * 100 / percent
+    # The logged rate is the scheduled one. If it is the last one times the percentage, just as
+    # a temporary rate starts or resumes, the percentage must not count twice.
+    rates = events[events["basal_u_h"] > 0].sort_values("s", kind="stable")
+    at_s, u_h = rates["s"].to_numpy(), rates["basal_u_h"].to_numpy(copy=True)
+    is_resumed = np.isin(at_s, events["s"][events["suspended"] == 0])
+    scaling = events[events["temporary_percent"] > 0].sort_values("s")
+    for start_s, duration_s, percent in scaling[["s", "duration_s", "temporary_percent"]].values:
+        for i in range(*np.searchsorted(at_s, (start_s, start_s + duration_s)).clip(1)):
+            is_scaled = abs(u_h[i] - u_h[i - 1] * percent / 100) < _RATE_STEP_U_H
+            if is_scaled and (at_s[i] == start_s or is_resumed[i]):
+                u_h[i] = u_h[i - 1]
+    events.loc[rates.index, "basal_u_h"] = u_h
 
 
 def without_extended(events: pd.DataFrame) -> None:

@@ -48,10 +48,10 @@ def carelink(*pump):
 
 CARELINK = carelink(
     ("10:30:00", {"c12": "NORMAL_PUMPING"}),
-    ("10:00:00", {"c12": "SmartGuard_PREDICTED_LOW_SG"}),
+    ("10:00:00", {"c12": "PLGM_PREDICTED_LOW_SG"}),
     ("09:00:00", {"c5": "50", "c6": "Percent", "c7": "00:30:00"}),
     ("08:10:00", {"c8": "1.000", "c9": "1.000", "c10": "00:10:00"}),
-    ("08:00:00", {"c8": "1.000"}),
+    ("08:00:00", {"c8": "1.000", "c10": "00:30:00"}),
     ("07:30:00", {"c11": "0.5", "c3": "222"}),
     ("07:01:00", {"c8": "4.5", "c9": "3.500"}),
     ("07:00:00", {"c8": "4.5", "c13": "45"}),
@@ -250,20 +250,21 @@ def test_carelink_applies_temporary_rates_suspensions_and_extended_boluses(read)
     assert by_clock(record.bolus_u) == {"07:01": 3.5, "08:00": 0.5, "08:05": 0.5}
 
 
-def test_carelink_logs_some_rates_with_the_temporary_percentage_already_in_them(read):
+@pytest.mark.parametrize("logged", ["0.5", "1"])
+def test_carelinks_temporary_percentage_counts_once_whichever_rate_is_logged(read, logged):
     record = read(
         carelink(
             ("10:00:00", {"c4": "0.5"}),
-            ("09:30:00", {"c4": "1"}),
+            ("09:30:00", {"c4": logged}),
             ("09:30:00", {"c12": "NORMAL_PUMPING"}),
             ("09:00:00", {"c4": "0"}),
             ("09:00:00", {"c12": "USER_SUSPEND"}),
-            ("08:01:00", {"c4": "0.5"}),
-            ("08:00:00", {"c4": "1"}),
+            ("08:00:00", {"c4": logged}),
             ("08:00:00", {"c5": "200", "c6": "Percent", "c7": "02:00:00"}),
+            ("07:00:00", {"c4": "0.5"}),
         )
     )
-    rates = {"08:00": 1, "08:01": 1, "09:00": 0, "09:30": 1, "10:00": 0.5}
+    rates = {"07:00": 0.5, "08:00": 1, "09:00": 0, "09:30": 1, "10:00": 0.5}
     assert by_clock(record.basal_u_h) == rates
 
 
@@ -393,7 +394,7 @@ def test_the_old_carelink_layout_is_read_by_place_in_any_language(read):
         "08:00": {11: "2", 12: "1", 13: "00:10:00"},
         "09:00": {7: "50", 9: "00:30:00", 33: "ChangeTempBasalPercent"},
         "10:00": {33: "ChangeSuspendEnable", 34: "ENABLE=user_suspend, PRE=1"},
-        "10:30": {33: "ChangeSuspendEnable", 34: "ENABLE=normal_pumping"},
+        "10:30": {33: "ChangeSuspendState", 34: "PRESTATE=user_suspend, STATE=normal_pumping"},
         "23:59": {32: "30"},
     }
     lines = (

@@ -152,6 +152,24 @@ PATTERNS = {
 }
 
 
+def without(file, text, name):
+    """Return the file without the field, or for XML without the attribute."""
+    if file.endswith(".json"):
+        return json.dumps(
+            json.loads(text, object_hook=lambda old: {k: v for k, v in old.items() if k != name})
+        )
+    if file.endswith(".xml"):
+        return re.sub(f' {name}="[^"]*"', "", text)
+    lines, place = [], None
+    for line in text.split("\n"):
+        separator = max(",;|", key=line.count)
+        cells = re.split(f'[{separator}](?=(?:[^"]*"[^"]*")*[^"]*$)', line)
+        if not re.search(r"\d", line):
+            place = cells.index(name) if name in cells else None
+        lines.append(separator.join(cell for i, cell in enumerate(cells) if i != place))
+    return "\n".join(lines)
+
+
 def amounts(record):
     names = ("glucose_mg_dl", "carbs_g", "bolus_u", "long_acting_u", "basal_u_h")
     return {name: getattr(record, name).fillna(-1).round(6).to_dict() for name in names}
@@ -162,9 +180,11 @@ def read(tmp_path_factory):
     path = tmp_path_factory.mktemp("renamed") / "a.zip"
 
     @cache
-    def read(kind, file=None, name=None):
+    def read(kind, file=None, name=None, is_dropped=False):
         files = dict(SAMPLES[kind])
-        if file:
+        if is_dropped:
+            files[file] = without(file, files[file], name)
+        elif file:
             files[file] = re.sub(PATTERNS[kind, file, name], "Other", files[file])
         return read_record(zipped(path, files))
 
