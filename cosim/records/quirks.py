@@ -162,6 +162,7 @@ def tidepool(rows: pd.DataFrame) -> None:
         rows["unread"] = np.where(is_empty, "Boluses with neither 'normal' nor 'extended'", "")
     if "dose" in rows:
         rows["bolus_u"] = rows["dose"].str.extract(r'(?:^|"total": ?)([\d.]+)')[0].fillna("")
+        rows["unread"] = np.where(rows["bolus_u"] == "", "Injections with no 'total'", "")
         rows["kind"] = rows["kind"].str.replace('"actingType"', "")
         named_insulin(rows)
     if "food" in rows:

@@ -42,6 +42,7 @@ _LIBREVIEW_NEEDS = {
 _LIBREVIEW_COLUMNS = 19
 _CLARITY_NEEDS = {
     "bolus_u": Need("Insulin Value (u)", "insul"),
+    "subtype": Need("Event Subtype", "insul"),  # It tells long-acting doses from boluses.
     "carbs_g": Need("Carb Value (grams)", CARBS.replace("^", "=")),
 }
 
@@ -78,8 +79,11 @@ def _clarity(
     reading = "egv" if measured.empty or (kinds == "egv").any() else measured.mode()[0]
 
     amounts: dict[str, Amount] = {}
+    has_subtype = True
     if (insulin := find_column(header, "insul")) is not None:
-        subtype = find_column(header, "subt|unter|sous|sotto") or min(kind + 1, len(header) - 1)
+        named = find_column(header, "subt|unter|sous|sotto")
+        subtype = named or min(kind + 1, len(header) - 1)
+        has_subtype = bool(named or body[subtype][body[insulin] != ""].str.match(r"\D").any())
         is_long = body[subtype].str.lower().str.contains(f"{LONG_ACTING}|basal")
         amounts["bolus_u"] = Amount(header[insulin], body[insulin].where(~is_long, ""))
         amounts["long_acting_u"] = Amount(header[insulin], body[insulin].where(is_long, ""))
@@ -90,7 +94,7 @@ def _clarity(
         time=(header[time], body[time]),
         glucose=(header[glucose], body[glucose].where(kinds == reading, "")),
         amounts=amounts,
-    ).needing(_CLARITY_NEEDS, amounts, [("kind", kinds)])
+    ).needing(_CLARITY_NEEDS, [*amounts, "subtype" * has_subtype], [("kind", kinds)])
 
 
 def _find_libreview(grid: Grid) -> Layout | None:

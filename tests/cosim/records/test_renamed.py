@@ -171,7 +171,7 @@ def without(file, text, name):
 
 
 def amounts(record):
-    names = ("glucose_mg_dl", "carbs_g", "bolus_u", "long_acting_u", "basal_u_h")
+    names = ("carbs_g", "bolus_u", "long_acting_u", "basal_u_h")
     return {name: getattr(record, name).fillna(-1).round(6).to_dict() for name in names}
 
 
@@ -200,6 +200,7 @@ def read(tmp_path_factory):
 @example(("Tidepool", "a.json", "bolus"))
 @example(("Tidepool", "a.json", "deliveryType"))
 @example(("Tidepool", "a.json", "carbInput"))
+@example(("Tidepool", "a.json", "total"))
 @example(("Jaeb", "HDeviceBolus.txt", "Extended"))
 @example(("Jaeb", "HDeviceBolus.txt", "Duration"))
 @example(("OhioT1DM", "a.xml", "temp_basal"))
@@ -217,6 +218,21 @@ def test_no_amount_is_lost_in_silence(read, field):
         record = read(*field)
     except InputError:
         return
+    # Lost readings show as a gap, but a lost dose would not show at all.
     if amounts(record) != amounts(whole) and not record.unread:
         # What is said only in a note leaves a gap that a fit sees, or a clock in UTC.
         assert re.search("without grams|are unknown|in UTC", str({*record.notes} - {*whole.notes}))
+
+
+@pytest.mark.parametrize(
+    "field",
+    [
+        ("Clarity", "a.csv", "Event Subtype"),
+        ("CareLink", "a.csv", "Suspend"),
+        ("Tandem", "a.csv", "BolexInsulinDelivered"),
+        ("Jaeb", "HDeviceBolus.txt", "Extended"),
+        ("AndroidAPS", "Boluses.json", "type"),
+    ],
+)
+def test_a_deleted_field_is_named(read, field):
+    assert f"'{field[2]}'" in " ".join(read(*field, is_dropped=True).unread)
