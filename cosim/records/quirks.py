@@ -162,9 +162,10 @@ def tidepool(rows: pd.DataFrame) -> None:
         rows["unread"] = np.where(is_empty, "Boluses with neither 'normal' nor 'extended'", "")
     if "dose" in rows:
         rows["bolus_u"] = rows["dose"].str.extract(r'(?:^|"total": ?)([\d.]+)')[0].fillna("")
-        rows["unread"] = np.where(rows["bolus_u"] == "", "Injections with no 'total'", "")
+        is_empty = rows["bolus_u"] == ""
         rows["kind"] = rows["kind"].str.replace('"actingType"', "")
         named_insulin(rows)
+        rows.loc[is_empty, "unread"] = "Injections with no 'total'"
     if "food" in rows:
         net = rows["food"].str.extract(r'"carbohydrate": ?\{[^}]*"net": ?([\d.]+)')[0]
         rows["carbs_g"], rows["kind"] = net.fillna(""), rows["food"]

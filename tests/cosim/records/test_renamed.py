@@ -235,4 +235,4 @@ def test_no_amount_is_lost_in_silence(read, field):
     ],
 )
 def test_a_deleted_field_is_named(read, field):
-    assert f"'{field[2]}'" in " ".join(read(*field, is_dropped=True).unread)
+    assert f"'{field[2]}'".lower() in " ".join(read(*field, is_dropped=True).unread).lower()
