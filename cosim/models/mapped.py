@@ -42,6 +42,7 @@ def as_fmu(name: str, equations: EquationsFile) -> Fmu:
         files=frozenset(),
         texts={},
         unsupported={},
+        clocks=(),
         units={},
         step=None,
     )
