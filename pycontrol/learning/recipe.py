@@ -8,8 +8,10 @@ from typing import Annotated, Any, NamedTuple
 from pydantic import Field
 
 from cosim.errors import InputError, suggest
+from cosim.files.keys import is_unset
 from cosim.files.paths import from_folder
 from cosim.files.settings import Settings, Versioned, read_keys, refuse_newer, validate
+from cosim.gym.rewards import Weight
 from cosim.master.setup import DEFAULT_MODEL, Seed, Setup
 from cosim.outcomes.scoring import Scoring
 from pycontrol.learning.migration import VERSION, migrated
@@ -62,7 +64,16 @@ class Recipe(Versioned):
     steps: int = Field(ge=1, le=10**12)  # Decisions to learn from, over all patients.
     start_from: str | None = None  # A policy file, or the name of a shipped policy.
     worlds: Worlds
+    # A factor on the cost of lows, world by world.
+    caution: tuple[Weight, ...] = Field(default=(), exclude_if=is_unset)
     evaluation: Evaluation = Evaluation()
+
+    def by_world(self, key: str) -> tuple[float, ...]:
+        """Return the key's number for each world. `--cohort` and the like keep only the first."""
+        numbers, count = getattr(self, key) or (1.0,) * len(self.worlds), len(self.worlds)
+        if count > 1 and len(numbers) != count:
+            raise InputError(f"'{key}' needs a number for each of the {count} worlds.")
+        return numbers[:count]
 
     def as_data(self) -> dict[str, Any]:
         """Return every setting, but of each world only what was chosen."""

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from cosim.arrays import Floats, Mask, PerPatient, Singles
 from cosim.clock import DAY_MIN
-from cosim.errors import InputError
 from cosim.gym import true_state
 from cosim.gym.features import described
 from cosim.gym.interface import InterfaceSettings
@@ -111,12 +110,9 @@ class Patients:
     def __init__(
         self, recipe: PpoRecipe, interface: InterfaceSettings, worlds: Sequence[World], seed: int
     ) -> None:
-        learning = recipe.learning
-        # `--cohort` and the like keep only the first world.
-        shares = recipe.shares[: len(worlds)] or (1.0,) * len(worlds)
+        learning, shares, caution = recipe.learning, *map(recipe.by_world, ("shares", "caution"))
         spare = learning.num_envs // learning.twins - len(worlds)  # Each gets a group at least.
         ends = np.round(np.cumsum([0, *shares]) / sum(shares) * spare) + np.arange(len(worlds) + 1)
-        caution = recipe.caution[: len(worlds)] or (1.0,) * len(worlds)
         self._parts = []
         for world, factor, (first, end) in zip(
             worlds, caution, pairwise(int(end) * learning.twins for end in ends), strict=True
@@ -140,9 +136,6 @@ class Patients:
 
 class PpoLearner:
     def __init__(self, recipe: PpoRecipe, worlds: Sequence[World]) -> None:
-        for key in ("shares", "caution"):
-            if len(worlds) > 1 and len(getattr(recipe, key)) not in (0, len(worlds)):
-                raise InputError(f"'{key}' needs a number for each of the {len(worlds)} worlds.")
         self._recipe, self._worlds, self.steps = recipe, worlds, 0
         self._function = load_function(recipe.observe) if recipe.observe else None
         weights_kg = np.concatenate([world.cohort.profile.weight_kg for world in worlds])

@@ -62,8 +62,6 @@ class Learning(Settings):
 
 class PpoRecipe(Recipe):
     shares: tuple[Annotated[float, Field(gt=0)], ...] = ()  # Of the slots, world by world.
-    # A factor on the cost of lows, likewise.
-    caution: tuple[Weight, ...] = Field(default=(), exclude_if=is_unset)
     # Lost for each 10 mg/dL of a low that usual care avoids on the same day.
     avoidable: Weight | None = Field(default=None, exclude_if=is_unset)
     # Episodes begin up to this early or late, so that the time since the start is no clock.

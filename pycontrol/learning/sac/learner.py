@@ -34,16 +34,18 @@ def experience(
 ) -> Generator[Transitions, None, None]:
     """Yield half a day of transitions at a time, for ever. The worlds take turns."""
     errors = {name: recipe.profile_error * share for name, share in _ERROR_SHARES.items()}
-    reward = InjectionReward(
-        kind=recipe.reward,
-        low_weight=recipe.low_weight,
-        injection_cost_h=recipe.injection_cost_h,
-        failure_h=recipe.horizon_h,  # So a failed patient stays at the limit for ever.
-    )
-    options = {"reward": reward, "draw": {"patient": True, "profile_error": errors}}
+    draw, caution = {"patient": True, "profile_error": errors}, recipe.by_world("caution")
     for episode in count(seed):
-        world = worlds[episode % len(worlds)]
-        env = open_env(world, recipe.num_envs, **dict(interface_of(recipe)), **options)
+        world, factor = worlds[episode % len(worlds)], caution[episode % len(worlds)]
+        reward = InjectionReward(
+            kind=recipe.reward,
+            low_weight=factor * recipe.low_weight,
+            injection_cost_h=recipe.injection_cost_h,
+            failure_h=recipe.horizon_h,  # So a failed patient stays at the limit for ever.
+        )
+        env = open_env(
+            world, recipe.num_envs, reward=reward, draw=draw, **dict(interface_of(recipe))
+        )
         with closing(Decisions(env, recipe.horizon_h)) as decisions:
             yield from _episode(decisions, episode, world.step_min, act)
 
