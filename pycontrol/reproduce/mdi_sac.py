@@ -76,8 +76,9 @@ CONTROLLERS = {
     "sac-ilc-paper": "The paper's state, reward and hyperparameters, on mdi-ilc's long-acting "
     "dose with a lower target. One agent serves all ten. The paper gives no dose range, discount "
     "or length of training, so ours were chosen on other patients.",
-    "sac-ilc": "Our agent, trained on sampled patients with scenario B's meals. Its first "
-    "long-acting dose comes from the profile.",
+    "sac-ilc": "Our agent with the policy of that name, which is trained on sampled patients with "
+    "scenario B's meals. Its first long-acting dose comes from the profile. In other studies it is "
+    "sac-ilc:policy=sac-ilc.",
 }
 # The last two start from the long-acting dose that sac-ilc starts from.
 SAMPLED_CONTROLLERS = (

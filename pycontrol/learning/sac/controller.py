@@ -83,10 +83,10 @@ class SacController:
         return np.tanh(values @ weight[:, 0] + bias[0, 0]).round(6)
 
 
-def sac_ilc(policy: str = "sac-ilc") -> SacController:
+def sac_ilc(policy: str = "sac-everyday") -> SacController:
     """Injections: our soft actor-critic agent for boluses, on ILC of the long-acting dose.
 
-    `policy` names another shipped policy, such as sac-everyday, or a file.
+    `policy` names a file, or another shipped policy: sac-ilc is for regular, scripted meals.
     """
     chosen = load_policy(policy)
     if not isinstance(chosen.recipe, SacRecipe):

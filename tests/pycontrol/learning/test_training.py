@@ -9,12 +9,14 @@ from hypothesis import strategies as st
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from cosim.errors import InputError
+from cosim.master.setup import Setup
 from glucofmu.cli import main
 from pycontrol.learning import training
 from pycontrol.learning.evaluation import evaluation_seed, training_seed
 from pycontrol.learning.policy import Policy, load_policy
 from pycontrol.learning.ppo.learner import PpoLearner
 from pycontrol.learning.training import resolve_worlds, train
+from pycontrol.trials.evaluate import evaluate
 
 
 @pytest.fixture
@@ -123,6 +125,11 @@ def test_the_command_fine_tunes_on_a_cohort_file(in_empty_folder):
     assert tuned.recipe.worlds[0].cohort == "fitted.csv"
     moved = np.abs(tuned.weights["dense.0.weight"] - general.weights["dense.0.weight"]).max()
     assert 0 < moved < 0.1
+    # The policy that it starts from overdoses such a meal in this patient.
+    feast = {"meals": [{"at": "12:00", "carbs_g": 150}]}
+    world = Setup(cohort="adult#009", scenario=feast, days=1).resolve()
+    before, after = (evaluate(world, each.controller()).outcomes for each in (general, tuned))
+    assert before["min_mg_dl"].item() < 54 < after["min_mg_dl"].item()
 
 
 def test_a_missing_extra_is_named(tiny_recipe, out, monkeypatch):

@@ -39,6 +39,14 @@ def test_an_overdose_ends_the_episode_and_is_paid_as_a_low_that_never_ends():
     assert seen.rewards[-1] < -0.01 * (125 - 10) / (1 - 0.99)
 
 
+def test_caution_weighs_a_worlds_lows_as_the_weight_itself_does():
+    def rewards(**weights):
+        return collect("sac-ilc", lambda features: np.ones(len(features)), 2, **weights).rewards
+
+    assert_allclose(rewards(low_weight=3, caution=[2]), rewards(low_weight=6))
+    assert rewards(low_weight=6).sum() < rewards(low_weight=3).sum()
+
+
 def test_the_papers_reward_is_as_published():
     reward = InjectionReward(kind="jaloli-cescon")
     meal, dose = np.array([[1, 0, 1, 0], [1, 0, 0, 1]], dtype=bool)

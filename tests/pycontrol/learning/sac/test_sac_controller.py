@@ -58,8 +58,7 @@ def test_it_beats_a_fixed_ratio_on_new_adults_who_miscount(ours):
 def test_in_everyday_life_its_policy_gains_8_points_with_no_more_lows(cohort):
     seed = BENCHMARK_SEEDS["validation"]
     world = Setup(cohort=cohort, scenario="free-living", therapy="pens", seed=seed).resolve()
-    both = ("sac-ilc:policy=sac-everyday", "mdi")
-    agent, usual = (evaluate(world, each).outcomes for each in both)
+    agent, usual = (evaluate(world, each).outcomes for each in ("sac-ilc", "mdi"))
     assert agent["tir"].mean() >= usual["tir"].mean() + 8
     assert agent["tbr70"].mean() <= usual["tbr70"].mean()
     assert not agent["failed"].any()
