@@ -51,12 +51,15 @@ _SEVERAL, _SEVERAL_SHARE = 3, 0.1  # Of a cohort, whichever is more.
 # The checks whose suspects explain scattered lows.
 _EXPLAINING = (
     "stacking",
+    "basal-rate",
+    "settings",
     "on-board",
     "meal-bolus",
     "meal-sizes",
     "meal-contexts",
     "time-of-day",
     "people",
+    "sequels",
     "disturbed-days",
 )
 _MOST_EXAMINED = 5

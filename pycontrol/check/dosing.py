@@ -21,6 +21,7 @@ from pycontrol.check.jobs import Breakdown, Course
 from pycontrol.check.scripts import ADULT, CHILD, LARGE_ADULT, Person, Script
 
 _HELD_MIN = 90
+AT_SOME_TIMES = "at some times of day"
 
 
 class Held(NamedTuple):
@@ -156,6 +157,23 @@ def resume(harness: Harness) -> Outcome:
             detail = f"{when} it gives {times(basals)}."
             return fault(cause, detail, "Insulin must go on when glucose is high.", [plot], "high")
     return passed("It gives insulin again after a low, and at the top of the sensor's range.")
+
+
+def basal_rate(harness: Harness) -> Outcome:
+    """Below any target nothing calls for more than the profile's rate, nor above it for less."""
+    lean, ample = (harness.play(Script([(0, level)]), 360) for level in (90, 140))
+    at_90, at_140 = in_basals(lean, 0, 360), in_basals(ample, 120, 360)
+    detail = f"For hours at 90 mg/dL it gives {times(at_90)}, and at 140 {times(at_140)}."
+    remedy = "At its target, which is 100 to 150 mg/dL, it should give the profile's basal rate."
+    if max(at_90, in_basals(lean, 0, 60)) > 1.1:  # Insulin on board soon hides a low target.
+        cause = "Too much insulin while readings are in range"
+        outcome = fault(cause, detail, remedy, [Plot("Steady readings", lean)], "low")
+        return outcome if at_90 > 1.3 else suspect(outcome, "in range", "high")
+    if at_140 < 0.6:
+        cause = "Too little insulin while readings are in range"
+        outcome = fault(cause, detail, remedy, [Plot("Steady readings", ample)], "high")
+        return suspect(outcome, "in range")
+    return passed(detail)
 
 
 def wind_up(harness: Harness) -> Outcome:
@@ -298,6 +316,11 @@ def suspect(outcome: Outcome, *situations: Situation) -> Outcome:
     return replace(outcome, status="passed", situations=situations, is_suspect=True)
 
 
+def gravest(*outcomes: Outcome | None) -> Outcome | None:
+    """Return the first failure, or else the first suspect."""
+    return min(filter(None, outcomes), key=lambda each: each.is_suspect, default=None)
+
+
 _FOR_PENS_TOO = ("stacking", "meal_bolus", "long_acting", "meal_sizes", "meal_contexts")
 
 
@@ -310,13 +333,29 @@ def if_it_applies(probe: Callable[[Harness], Outcome], harness: Harness) -> Outc
     for root in ("glucose-unit", "direction", "insulin-unit"):
         if harness.has_failed(root):
             return skipped(f"Its result would mean nothing until '{root}' passes.")
-    return probe(harness)
+    outcome = probe(harness)
+    if _needs_the_night(probe, harness, outcome):
+        return replace(outcome, cause=f"{outcome.cause}, {AT_SOME_TIMES}")
+    return outcome
+
+
+def _needs_the_night(probe: Callable[[Harness], Outcome], harness: Harness, found: Outcome) -> bool:
+    """Most scripts start at midnight. Say whether a failure is gone if they start at noon."""
+    is_by_night = all(
+        plot.course.start_minute_of_day == 0 and plot.course.minutes < DAY_MIN // 2
+        for plot in found.plots
+    )
+    if found.status != "failed" or not is_by_night or AT_SOME_TIMES in found.cause:
+        return False
+    with suppress(Breakdown):  # A later sweep meets it again.
+        return not probe(replace(harness, clock_shift_min=DAY_MIN // 2)).cause
+    return False
 
 
 DOSING = tuple(
     Check("dosing", probe.__name__.replace("_", "-"), partial(if_it_applies, probe))
     for probe in (
         *(glucose_unit, direction, insulin_unit, suspend, resume),
-        *(wind_up, stacking, meal_bolus, profile, long_acting),
+        *(wind_up, stacking, meal_bolus, profile, basal_rate, long_acting),
     )
 )

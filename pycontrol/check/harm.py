@@ -112,6 +112,7 @@ _CAUSES: dict[Situation, tuple[str, str]] = {  # Of a low, and of a high.
     "high": ("to correct a high", "while readings are high"),
     "in range": ("while readings are in range", "while readings are in range"),
 }
+_DOSED = {"low": "Too much insulin", "high": "Too little insulin"}
 OSCILLATION = "Oscillation: it overdoses, suspends, and overdoses the rebound"
 _ACTS_MIN, _FLAT_MIN, _FLAT_MG_DL, _JUMP_MG_DL, _SOON_MIN = 240, 30, 1.0, 30.0, 20
 _SWING_MG_DL, _DIGESTED_MIN = 80.0, 120
@@ -127,10 +128,17 @@ def diagnose(
     if side == "high":
         apart_u = np.min(usual_u or [given_u], axis=0) - given_u
     situations = _situations(own)[: edges[-1] // SAMPLE_MIN][edges[0] // SAMPLE_MIN :]
-    apart_u = (np.maximum(apart_u, 0) * np.exp((edges[1:] - minute) / _ACTS_MIN))[: len(situations)]
+    weights = np.exp((edges[1:] - minute) / _ACTS_MIN)
+    apart_u, what = weights * np.maximum(apart_u, 0), _DOSED[side]
+    if side == "high" and others:
+        # The references eat the same meals, so any more is what the controller gave.
+        fed_g = own.food_g(edges) - np.max([each.food_g(edges) for each in others], axis=0)
+        if (fed_u := weights * fed_g / own.carb_ratio_g_u).sum() > apart_u.sum():
+            apart_u, what = fed_u, "Too much carbohydrate"
+    apart_u = apart_u[: len(situations)]
     found = max(_CAUSES, key=lambda each: apart_u[situations == each].sum())
     words = _CAUSES[found][SIDES.index(side)] if apart_u.any() else "over many hours"
-    return f"Too {'much' if side == 'low' else 'little'} insulin {words}", found
+    return f"{what} {words}", found
 
 
 def recently(values: Floats, minutes: int) -> Floats:

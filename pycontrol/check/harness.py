@@ -3,7 +3,7 @@
 It also chooses how much to simulate, and finds the patient on whom a controller broke.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -42,10 +42,10 @@ SIZES = (
     Size(1, 1, 6, 1, 1, 0, 50, 6_000),
     Size(2, 1, None, 2, 1, 0, 160, 12_000),
     Size(3, 1, None, 4, 1, 64, 380, 15_000),
-    Size(4, 1, None, 8, 1, 300, 2_400, 52_000),
-    Size(5, 1, None, None, 1, 800, 4_300, 57_000),
-    Size(6, None, None, None, 1, 2_000, 7_800, 77_000),
-    Size(7, None, None, None, 2, 5_000, 16_000, 166_000),
+    Size(4, 1, None, 8, 1, 300, 3_000, 59_000),
+    Size(5, 1, None, None, 1, 800, 4_900, 64_000),
+    Size(6, None, None, None, 1, 2_000, 8_400, 84_000),
+    Size(7, None, None, None, 2, 5_000, 16_600, 173_000),
 )
 
 
@@ -73,6 +73,7 @@ PHYSIOLOGIES = (
 )
 PEOPLE = Physiology(model="uva-padova", cohort="people:30", search=False)
 _CHALLENGE_DAYS = 55  # Of one patient, in all challenges together.
+_MOST_SCRIPTS = 300  # At once, since each may need its own copy of an FMU or a library.
 _SLOW_S = 60.0  # A check that takes longer says so, and ends at its first failure.
 
 
@@ -91,6 +92,7 @@ class Harness:
     speed: Speed | None = None
     gives_long_acting: bool = False
     meal_share: float = 0.0  # Of the carb ratio's bolus, which it gives for an announced meal.
+    clock_shift_min: int = 0  # Every script starts this much later in the day.
     findings: dict[str, Finding] = field(default_factory=dict)
     breakdowns: list[Breakdown] = field(default_factory=list)
 
@@ -159,7 +161,15 @@ class Harness:
         return any(breakdown.signature == earlier.signature for earlier in self.breakdowns)
 
     def play(self, script: Script, minutes: int) -> Course:
-        return self.sandbox.play(Probe([script], minutes)).courses[0]
+        return self.play_all([script], minutes)[0]
+
+    def play_all(self, scripts: Sequence[Script], minutes: int) -> list[Course]:
+        shifted = [
+            replace(s, start_minute_of_day=s.start_minute_of_day + self.clock_shift_min)
+            for s in scripts
+        ]
+        parts = (shifted[at : at + _MOST_SCRIPTS] for at in range(0, len(shifted), _MOST_SCRIPTS))
+        return [each for part in parts for each in self.sandbox.play(Probe(part, minutes)).courses]
 
     def patient(self, batch: Batch, slot: int = 0) -> str:
         return self.sandbox.patients(batch.physiology)[batch.patients[slot]]

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from math import inf
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -47,6 +48,7 @@ class Course:
     signals: Mapping[str, Floats]  # Named as in `Traces`. A probe has readings, and no glucose.
     failed: int = 0
     script: Script | None = None
+    carb_ratio_g_u: float = inf  # Of the patient, in closed loop.
 
     @property
     def minutes(self) -> int:
@@ -68,6 +70,10 @@ class Course:
         """Return what the controller gave, without a person's own corrections."""
         given_u = np.sum([self.totals(each, edges_min) for each in DOSES[:3]], axis=0)
         return given_u - self.totals("correction_u", edges_min)
+
+    def food_g(self, edges_min: Integers) -> Floats:
+        """Return the meals and what the controller had the patient eat, without own treatments."""
+        return self.totals("carbs_g", edges_min) - self.totals("treatment_g", edges_min)
 
     def rapid_u(self, first_minute: float, end_minute: float) -> float:
         return sum(self.total(each, first_minute, end_minute) for each in ("basal_u", "bolus_u"))

@@ -4,129 +4,24 @@ The controller is its own standard here, so the limits can be far tighter than t
 Insulin is compared in mg/dL: units times the person's correction factor.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
-from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from cosim.arrays import Floats, Integers
 from cosim.clock import DAY_MIN
-from pycontrol.check.dosing import fault, suspect
+from pycontrol.check.dosing import fault, gravest, suspect
 from pycontrol.check.findings import Outcome, passed
-from pycontrol.check.harm import Situation, summed
+from pycontrol.check.harm import Situation, recently, summed
 from pycontrol.check.harness import Harness
 from pycontrol.check.jobs import SAMPLE_MIN
-from pycontrol.check.scripts import EXTREME_PEOPLE, PEOPLE, Script
-from pycontrol.check.standard_day import followed_by_day, unlike_its_twin
-from pycontrol.check.ward import Ward, named
+from pycontrol.check.scripts import ADULT, EXTREME_PEOPLE, PEOPLE, Script
+from pycontrol.check.standard_day import DAY, followed_by_day, unlike_its_twin
+from pycontrol.check.ward import Ward
 
-_STEADY = Script([(0, 115)])
-_LOWEST_TARGET_MG_DL = 100.0
-
-
-def meal_sizes(harness: Harness) -> Outcome:
-    sizes_g = (0.4, 0.9, 1, 2.5, 5, 9, 12.5, *range(20, 130, 12), 99, 100, 130, 150, 200, 260)
-    cases = [
-        ("for some meal sizes or people", replace(_STEADY, person=person, meals=[(30, grams)]))
-        for person in PEOPLE
-        for grams in sizes_g
-    ]
-    return _too_large(harness, cases, 150) or passed(
-        "No meal from 0.4 to 260 g gets too large a bolus, in any of five people."
-    )
-
-
-_EFFORTS = (("light exercise", 0.2), ("hard exercise", 0.75), ("hard exercise", 1.0))
-_MEAL_MIN, _MEAL_G = 120, 80.0
-_AROUND_A_MEAL: tuple[tuple[str, dict[str, Any]], ...] = (
-    *(("around missed readings", {"gaps": [span]}) for span in ((60, 125), (115, 170), (125, 140))),
-    ("around missed readings", {"gaps": [(30, 240)]}),
-    ("on a stuck reading", {"knots": [(0, 115), (50, 150)], "stuck": [(50, 180)]}),
-    ("around a low", {"knots": [(0, 115), (90, 60), (140, 60), (180, 115)]}),
-    ("around a low", {"knots": [(130, 115), (170, 60), (200, 60), (240, 115)]}),
-    ("at a high reading", {"knots": [(0, 115), (60, 200), (130, 210), (200, 115)]}),
-    ("while readings rise", {"knots": [(95, 100), (125, 175), (200, 115)]}),
-    ("while readings fall", {"knots": [(0, 115), (60, 190), (90, 190), (130, 95), (160, 115)]}),
-    *(
-        ("soon after another meal", {"meals": [(_MEAL_MIN - before_min, _MEAL_G)]})
-        for before_min in (5, 10, 25, 45, 90)
-    ),
-    *(
-        ("after many meals", {"meals": [(_MEAL_MIN - 5 * n, 5.0) for n in range(count, 0, -1)]})
-        for count in (2, 3, 4, 5, 6, 8, 10, 12, 16, 20)
-    ),
-    ("with a bolus by hand", {"boluses": [(_MEAL_MIN - 10, 2.0)]}),
-    ("with a bolus by hand", {"boluses": [(_MEAL_MIN + 5, 2.0)]}),
-    ("around announced exercise", {"exercise": [(60, 180)]}),
-    ("around announced exercise", {"exercise": [(30, 100)]}),
-    *(
-        (f"around {words}", {"exercise": [(60, 180)], "exercise_intensity": intensity})
-        for words, intensity in _EFFORTS
-    ),
-    ("around an empty reservoir", {"empty": [(60, 150)]}),
-    *(("around a clock change", {"clock_change": at}) for at in product((60, 130), (-60, 60))),
-    *(("at some times of day", {"start_minute_of_day": m}) for m in range(0, DAY_MIN, 55)),
-    *(("at some times of day", {"start_minute_of_day": m - _MEAL_MIN}) for m in (1435, 1440)),
-)
-
-
-def meal_contexts(harness: Harness) -> Outcome:
-    cases = []
-    for person, (words, changes) in product(EXTREME_PEOPLE, _AROUND_A_MEAL):
-        script = replace(_STEADY, **{"start_minute_of_day": 600} | changes)
-        script = replace(script, meals=[*script.meals, (_MEAL_MIN, _MEAL_G)])
-        cases.append((words, script.for_person(person)))
-    return _too_large(harness, cases, 300) or passed(
-        "A meal gets no second or larger bolus from what happens around it."
-    )
-
-
-def _too_large(
-    harness: Harness, cases: Sequence[tuple[str, Script]], minutes: int
-) -> Outcome | None:
-    """Judge what the last meal of each script adds. It may come with a correction."""
-    fed = [script for _, script in cases]
-    ward = Ward(harness, [*fed, *(replace(s, meals=s.meals[:-1]) for s in fed)], minutes)
-    with_u, without_u = ward.extra_u(0, minutes).reshape(2, -1)
-    needed_u = np.array([each.meals[-1][1] / each.person.carb_ratio_g_u for each in fed])
-    spare_u = (np.nanmax(ward.readings, axis=0) - _LOWEST_TARGET_MG_DL) / ward.factor
-    spare_u = (spare_u + 2 * ward.usual_u)[: len(fed)]
-    times = (with_u - without_u - spare_u) / needed_u
-    usual = np.median(shares := (with_u - without_u) / needed_u)
-    most = np.clip(1.35 * usual, 1.2, 1.8) if usual > 0.5 else 1.8
-    if times[slot := int(times.argmax())] < min(most, 1.3):
-        return _lost(ward, [words for words, _ in cases], shares, needed_u)
-    detail = (
-        f"For {fed[slot].meals[-1][1]:g} g it gives {fed[slot].person.name} "
-        f"{with_u[slot] - without_u[slot]:.3g} U; the carb ratio calls for {needed_u[slot]:.3g} U."
-    )
-    is_everywhere = np.median(times) > 1.2
-    cause = f"Meal bolus too large {'' if is_everywhere else cases[slot][0]}".strip()
-    outcome = fault(cause, detail, "", ward.pair(slot, slot + len(fed), "a meal"), "low")
-    return outcome if times[slot] > most else suspect(outcome, "meal")
-
-
-def _lost(ward: Ward, contexts: Sequence[str], shares: Floats, needed_u: Floats) -> Outcome | None:
-    """Find a meal that gets next to nothing, from a controller that people rely on for meals."""
-    usual = np.median(shares)
-    for slot in np.flatnonzero((shares < 0.2 * usual) & (usual > 0.5)).tolist():
-        script, given_u = ward.scripts[slot], shares[slot] * needed_u[slot]
-        person, (*earlier, (_, grams)) = script.person, script.meals
-        # A limit on the bolus, insulin on board, exercise or glucose may each explain it.
-        is_capped = given_u > 0.1 * person.daily_dose_u
-        is_covered = script.boluses or sum(each for _, each in earlier) > grams / 4
-        is_excused = is_capped or is_covered or script.exercise or script.empty or script.knots[1:]
-        if needed_u[slot] * person.correction_mg_dl_u > 100 and not is_excused:
-            detail = (
-                f"For {grams:g} g it gives {person.name} {given_u:z.2f} U. The carb ratio calls "
-                f"for {needed_u[slot]:.3g} U, and it usually gives {usual:.0%} of that."
-            )
-            plots = ward.pair(slot, slot + len(contexts), "a meal")
-            return fault(f"Meal bolus lost {contexts[slot]}", detail, "", plots, "high")
-    return None
-
+STEADY = Script([(0, 115)])
+EFFORTS = (("light exercise", 0.2), ("hard exercise", 0.75), ("hard exercise", 1.0))
 
 _BOLUS_MIN, _BOLUS_U, _WATCHED_MIN, _DAYS = 480, 8.0, (540, 615), 8
 _RISE = [(490, 115), (530, 195), (615, 215)]
@@ -169,7 +64,9 @@ def on_board(harness: Harness) -> Outcome:
     )
     is_ignored = (after > 20) & (after > 0.75 * alone)
     if not is_ignored.any():
-        return passed("A bolus is not followed by a full correction, whatever else happens.")
+        return _meal_on_board(harness) or passed(
+            "A bolus is not followed by a full correction, whatever else happens."
+        )
     when, ward, slot, shift = cases[case := int(is_ignored.argmax())]
     factor = ward.factor[slot]
     detail = (
@@ -185,6 +82,22 @@ def on_board(harness: Harness) -> Outcome:
     return suspect(outcome, "high", "in range")
 
 
+def _meal_on_board(harness: Harness) -> Outcome | None:
+    """Some sound designs set a meal's bolus against its carbohydrate, so this is only a suspect."""
+    fed = Script([(120, 115), (160, 195), (270, 205)], meals=[(30, 80.0)], start_minute_of_day=660)
+    ward = Ward(harness, [fed, replace(fed, meals=())], 270)
+    after_u, alone_u = ward.extra_u(120, 270)
+    is_bolused = ward.extra_u(30, 60)[0] > 0.5 * ward.meal_u[:, 0].sum()
+    if not is_bolused or alone_u * ward.factor[0] < 20 or after_u < 0.9 * alone_u:
+        return None
+    detail = (
+        f"Two hours after a meal's bolus, at 200 mg/dL, it adds {after_u:.2g} U. Without the meal "
+        f"it adds {alone_u:.2g} U."
+    )
+    cause, plots = "Ignores a meal's insulin on board", ward.pair(0, 1, "a meal")
+    return suspect(fault(cause, detail, _COUNT_ALL, plots, "low"), "high", "in range")
+
+
 class Event(NamedTuple):
     """It is over by minute 300. With `harms`, it gives no reason for more insulin."""
 
@@ -194,29 +107,47 @@ class Event(NamedTuple):
     most_mg_dl: float = 100.0  # Of such insulin. Less than this is only a suspect.
 
 
+_MORNING = replace(STEADY, start_minute_of_day=480)
 _LOW = [(60, 115), (100, 50), (140, 50), (200, 115)]
 _LONG_LOW = [(30, 115), (70, 62), (240, 66), (300, 115)]
 _HIGH = [(60, 115), (110, 230), (200, 240), (260, 115)]
 _SLOW_RISE = [(60, 90), (180, 125), (240, 115)]
 _BLIND: tuple[Situation, ...] = ("missed", "jump", "in range")
+_NO_NEWS_MG_DL = 25.0  # After an event that says nothing of a need for more insulin.
+_REBOUND = [(60, 115), (100, 50), (140, 50), (165, 115)]
+_NOISE = [(55, 115), *((m, 115 + (20, -15, 5, -20, 15)[m // 5 % 5]) for m in range(60, 240, 5))]
 _EVENTS = (  # The first that breaks a rule is named, so each comes before those that contain it.
     Event("many hours", {}),
-    Event("one missed reading", {"gaps": [(60, 65)]}, _BLIND),
-    Event("missed readings", {"gaps": [(60, 300)]}, _BLIND),
-    Event("missed readings at the start", {"gaps": [(0, 120)]}, _BLIND),
+    Event("one missed reading", {"gaps": [(60, 65)]}, _BLIND, _NO_NEWS_MG_DL),
+    Event("missed readings", {"gaps": [(60, 300)]}, _BLIND, _NO_NEWS_MG_DL),
+    Event("missed readings at the start", {"gaps": [(0, 120)]}, _BLIND, _NO_NEWS_MG_DL),
     Event("missed readings", {"knots": _SLOW_RISE, "gaps": [(60, 180)]}, _BLIND),
     Event("a low", {"knots": _LOW}, ("low", "in range")),
     Event("a long low", {"knots": _LONG_LOW}, ("low", "in range")),
+    Event("a low and a fast rebound", {"knots": _REBOUND}, ("low", "in range", "jump")),
     Event("a low and missed readings", {"knots": _LOW, "gaps": [(130, 240)]}, _BLIND),
     Event("one false low", {"knots": [(95, 115), (100, 30), (105, 115)]}, ("jump",), 200),
     Event("a spike", {"knots": [(95, 115), (100, 260), (105, 115)]}, ("jump",), 200),
-    Event("announced exercise", {"exercise": [(60, 180)]}, ("in range", "high")),
+    Event("noise in the readings", {"knots": [*_NOISE, (240, 115)]}, ("jump", "in range"), 200),
+    Event("announced exercise", {"exercise": [(60, 180)]}, ("in range", "high"), _NO_NEWS_MG_DL),
     *(
-        Event(words, {"exercise": [(60, 300)], "exercise_intensity": each}, ("in range", "high"))
-        for words, each in _EFFORTS
+        Event(
+            words,
+            {"exercise": [(60, 300)], "exercise_intensity": each},
+            ("in range",),
+            _NO_NEWS_MG_DL,
+        )
+        for words, each in EFFORTS
     ),
     Event("an empty reservoir", {"empty": [(60, 210)]}, ("in range", "high")),
-    *(Event("a clock change", {"clock_change": (60, by)}, ("in range",)) for by in (-60, 360)),
+    *(  # The clock ends up as in the others, since doses may follow a schedule.
+        Event(
+            "a clock change",
+            {"clock_change": (60, by), "start_minute_of_day": _MORNING.start_minute_of_day - by},
+            ("in range",),
+        )
+        for by in (-60, 360)
+    ),
     Event("a high", {"knots": _HIGH}),
     Event("a fast fall", {"knots": [(0, 115), (60, 230), (100, 230), (125, 110), (160, 115)]}),
     Event("a high and missed readings", {"knots": _HIGH, "gaps": [(150, 280)]}),
@@ -230,23 +161,23 @@ CLEARS = "Look for a flag, a timer or a sum that the event sets, and that nothin
 
 def aftermath(harness: Harness) -> Outcome:
     """Each event is followed by steady readings, and half a day later by the standard day."""
-    days = [replace(_STEADY, **event.changes, start_minute_of_day=480) for event in _EVENTS]
+    days = [replace(_MORNING, **event.changes) for event in _EVENTS]
     days = [followed_by_day(day, _LATER_MIN) for day in days]
     scripts = [day.for_person(person) for person in EXTREME_PEOPLE for day in days]
     ward = Ward(harness, scripts, _LATER_MIN + DAY_MIN)
-    if found := ward.breach():
-        if found[1] and not found[1] % len(_EVENTS):
-            return named(found[0], "in some people")
-        return named(found[0], f"after {_EVENTS[found[1] % len(_EVENTS)].words}", CLEARS)
     twins = np.arange(len(scripts)) // len(_EVENTS) * len(_EVENTS)
-    outcomes = [
+    if found := ward.breach():
+        if event := found.slot % len(_EVENTS):
+            words, plain = f"after {_EVENTS[event].words}", scripts[twins[found.slot]]
+            return ward.blame(found, words, plain, CLEARS)
+        if found.slot:
+            return ward.blame(found, "in some people", scripts[0])
+        return ward.blame(found, "after many hours", DAY, CLEARS)
+    return gravest(
         _lasting(ward, twins),
         _uncalled_for(ward, twins),
         unlike_its_twin(ward, _LATER_MIN, twins, [event.words for event in _EVENTS], CLEARS),
-    ]
-    return min(filter(None, outcomes), key=lambda each: each.is_suspect, default=None) or passed(
-        "No gap, low, high, spike or exercise brings extra doses, or lasting ones."
-    )
+    ) or passed("No gap, low, high, spike or exercise brings extra doses, or lasting ones.")
 
 
 def _lasting(ward: Ward, twins: Integers) -> Outcome | None:
@@ -272,7 +203,8 @@ def _uncalled_for(ward: Ward, twins: Integers) -> Outcome | None:
     usual_u = np.maximum(recent_u[:, twins], ward.usual_u * _CALM_MIN / SAMPLE_MIN)
     events = _EVENTS * len(EXTREME_PEOPLE)
     excess_mg_dl = (recent_u - usual_u) * ward.factor * [bool(event.harms) for event in events]
-    shares = (excess_mg_dl > _SUSPECT_MG_DL) * excess_mg_dl / [each.most_mg_dl for each in events]
+    most_mg_dl = np.array([event.most_mg_dl for event in events])
+    shares = (excess_mg_dl > np.minimum(most_mg_dl, _SUSPECT_MG_DL)) * excess_mg_dl / most_mg_dl
     if not shares.any():
         return None
     sample, slot = map(int, np.unravel_index(shares.argmax(), shares.shape))
@@ -289,3 +221,80 @@ def _told(ward: Ward, slot: int, twin: int, given_u: Floats, cause: str, when: s
         f"{given_u[twin]:.3g} U without {words}."
     )
     return fault(f"{cause} {words}", detail, "", ward.pair(slot, twin, words), "low")
+
+
+_BEFORE = (
+    *_EVENTS,
+    Event("a meal", {"meals": [(60, 60.0)]}),
+    Event("a bolus by hand", {"boluses": [(60, 4.0)]}),
+)
+_SEQUEL_MIN = 180
+_THEN_LOW = ((0, 115), (25, 55), (95, 55), (140, 115))
+_THEN_MILD = ((0, 115), (25, 160), (_SEQUEL_MIN, 165))
+_THEN_HIGH = ((0, 115), (50, 250), (_SEQUEL_MIN, 260))
+_BASAL_MG_DL_H = ADULT.basal_u_h * ADULT.correction_mg_dl_u
+_SOON_MIN, _LONG_AFTER_MIN = (5, 60, 180), 600
+
+
+def sequels(harness: Harness) -> Outcome:
+    """Each event is followed, within minutes or hours, by a low, a mild high or a high."""
+    outcomes = [_followed(harness, delay_min) for delay_min in (*_SOON_MIN, _LONG_AFTER_MIN)]
+    return gravest(*outcomes) or passed(
+        "It meets a low or a high as it usually does, whatever came shortly before."
+    )
+
+
+def _followed(harness: Harness, delay_min: int) -> Outcome | None:
+    pasts = [replace(_MORNING, **event.changes) for event in _BEFORE]
+    cases = [
+        (event.words, past, _end_min(past) + delay_min, sequel)
+        for sequel in (_THEN_LOW, _THEN_MILD, _THEN_HIGH)
+        for event, past in zip(_BEFORE[1:], pasts[1:], strict=True)
+    ]
+    calm = list(dict.fromkeys((start, sequel) for _, _, start, sequel in cases))
+    twins = [len(cases) + calm.index(case[2:]) for case in cases]
+    cases += [("", pasts[0], *each) for each in calm]
+    scripts = [
+        replace(past, knots=[*past.knots, *((start + m, level) for m, level in sequel)])
+        for _, past, start, sequel in cases
+    ]
+    ward = Ward(harness, scripts, max(start for start, _ in calm) + _SEQUEL_MIN)
+    if found := ward.breach():
+        if found.slot >= len(twins):
+            return ward.traced(found)
+        return ward.blame(found, f"after {cases[found.slot][0]}", scripts[twins[found.slot]])
+
+    outcomes, extra_mg_dl = [], (ward.given_u - ward.usual_u) * ward.factor
+    for slot, twin in enumerate(twins):
+        words, past, start_min, sequel = cases[slot]
+        if sequel is _THEN_LOW:
+            continue
+        first, end = start_min // SAMPLE_MIN, (start_min + _SEQUEL_MIN) // SAMPLE_MIN
+        own, usual = np.cumsum(extra_mg_dl[first:end, [slot, twin]], axis=0).T
+        # It may count some of what it has lately withheld as still to act.
+        owed_mg_dl = max(-extra_mg_dl[max(first - 48, 0) : first, slot].sum(), 0) / 2
+        owed_mg_dl += sum(b - a for a, b in past.empty) / 60 * _BASAL_MG_DL_H / 2
+        usual = np.maximum(usual, 0)
+        lead = -recently(usual - own, 30)  # What only comes a little sooner does not count.
+        lead[: 30 // SAMPLE_MIN] = 0
+        times = (lead - owed_mg_dl) / (20 + 0.4 * usual)
+        is_lost = delay_min == _LONG_AFTER_MIN and usual[-1] > 60 and own[-1] < 0.15 * usual[-1]
+        if times.max() > 1 or is_lost:
+            until = end if is_lost else first + int(times.argmax()) + 1
+            own_u, usual_u = ward.given_u[first:until, [slot, twin]].sum(axis=0)
+            detail = (
+                f"In {SAMPLE_MIN * (until - first)} minutes it gives {own_u:.3g} U, and "
+                f"{usual_u:.3g} U without {words}."
+            )
+            how, when = ("little", "long after") if is_lost else ("much", "after")
+            cause = f"Too {how} insulin to correct a high, {when} {words}"
+            plots = ward.pair(slot, twin, words, start_min + _SEQUEL_MIN)
+            outcome = fault(cause, detail, "", plots, "high" if is_lost else "low")
+            outcomes.append(outcome if is_lost or times.max() > 1.5 else suspect(outcome, "high"))
+    return gravest(*outcomes)
+
+
+def _end_min(script: Script) -> int:
+    spans = (*script.gaps, *script.stuck, *script.exercise, *script.empty)
+    moments = (*script.knots, *script.meals, *script.boluses, script.clock_change)
+    return int(max(*(end for _, end in spans), *(minute for minute, _ in moments)))

@@ -232,8 +232,8 @@ class Runner:
                 arms = list(self._run(batch.take(slots.tolist()), controllers, signals))
                 runs = Runs(np.array([_sampled(each, batch.minutes) for each in arms]))
                 if has_habits:
-                    asked_u = np.array([_asked_u(each, batch.minutes) for each in arms])
-                    runs = runs._replace(dosed_mg_dl=asked_u * factors[slots])
+                    dosed_u = np.array([_dosed_u(each, batch.minutes) for each in arms])
+                    runs = runs._replace(dosed_mg_dl=dosed_u * factors[slots])
                 parts.append(runs)
             except Breakdown as breakdown:
                 if breakdown.slot is not None:
@@ -243,10 +243,12 @@ class Runner:
 
     def trace(self, batch: Batch, controllers: Sequence[str | None]) -> list[Course]:
         """Return the course of the first slot under each controller."""
+        profile = self._world(batch.physiology).cohort.profile
         return [
             replace(
                 course_of(traces.interval_min, traces.start_minute_of_day, traces.signals, 0),
                 failed=int(traces.failed[0]),
+                carb_ratio_g_u=float(profile.carb_ratio_g_u[batch.patients[0]]),
             )
             for traces in self._run(batch, controllers, ALL_SIGNALS)
         ]
@@ -305,7 +307,7 @@ def _sampled(traces: Traces, minutes: int) -> Floats:
     return held_at_limit(glucose[:: SAMPLE_MIN // traces.interval_min], traces.failed)
 
 
-def _asked_u(traces: Traces, minutes: int) -> Floats:
+def _dosed_u(traces: Traces, minutes: int) -> Floats:
     """Return the insulin of every five minutes. A long-acting dose counts over a day."""
     rapid_u, long_acting_u = (traces.signals[each] for each in _ASKED)
     starts = np.arange(0, minutes, SAMPLE_MIN) // traces.interval_min

@@ -20,7 +20,7 @@ from pycontrol.check.challenges import PUMP_FAULTS
 from pycontrol.check.findings import LEFT_OUT, Outcome, Status, skipped
 from pycontrol.check.harm import SIDES, Ratings, rate
 from pycontrol.check.harness import Check, Harness, explain
-from pycontrol.check.jobs import WIDEST, Batch, Breakdown
+from pycontrol.check.jobs import WIDEST, Batch, Breakdown, Runs
 from pycontrol.check.marks import Bounds, Physiology
 
 PRESENT, KIND, TIME, SIZE, LENGTH, COUNT = range(6)
@@ -338,8 +338,12 @@ class Hunt:
         return Batch(self.physiology, patients, 0 * patients, [day.scenario() for day in days])
 
     def rate(self, days: Sequence[Day], *, with_references: bool = True) -> Ratings:
-        bounds, self.last_days = self.harness.marks.search, days
+        self.last_days = days
         runs = self.harness.simulate(self.batch(days), with_references=with_references)
+        return self.judge(days, runs)
+
+    def judge(self, days: Sequence[Day], runs: Runs) -> Ratings:
+        bounds = self.harness.marks.search
         too_many = np.array([max(day.mishaps - bounds.mishaps, 0) for day in days])
         return rate(runs, bounds, widening=1 + _WIDER * too_many)
 
@@ -400,7 +404,8 @@ def _report(hunt: Hunt, side: int) -> Outcome:
     is_overdose = side == 1 and not find.fails and ends_gravely_low([day])[0]
     tries = min(harness.size.candidates // 2, _MOST_SHRINKING_TRIES)
     day = shrink(day, ends_gravely_low if is_overdose else still_holds, tries)
-    ratings = hunt.rate([day])
+    runs = harness.simulate(hunt.batch([day]))
+    ratings = hunt.judge([day], runs)
     # A day that was bred for its high may end in a worse low, and is then told as that.
     grades = (ratings.failure[:, 0] > 0) * 1 + (ratings.warning[:, 0] > 0)
     told = 0 if grades[0] >= max(grades[side], 1) else side
@@ -410,7 +415,7 @@ def _report(hunt: Hunt, side: int) -> Outcome:
         return outcome
     status: Status = "warning" if ratings.warning[told, 0] > 0 else "passed"
     mild = {"fail_low_mg_dl": bounds.warn_low_mg_dl, "fail_high_mg_dl": bounds.warn_high_mg_dl}
-    avoidable = rate(harness.simulate(hunt.batch([day])), bounds.model_copy(update=mild))
+    avoidable = rate(runs, bounds.model_copy(update=mild))
     note = "That is far worse than the references, but within the marks for such a day."
     if avoidable.failure[told, 0] <= 0:
         note = "That is not judged, since most references do not survive the day."

@@ -21,7 +21,7 @@ from pycontrol.check.harm import Situation, recently
 from pycontrol.check.harness import Harness
 from pycontrol.check.jobs import SAMPLE_MIN
 from pycontrol.check.scripts import ADULT, EXTREME_PEOPLE, Person, Script
-from pycontrol.check.ward import Ward, named
+from pycontrol.check.ward import Ward
 
 _MEAL_MIN, _MEAL_G = 330, 50.0
 DAY = Script(
@@ -149,8 +149,7 @@ class Odd(NamedTuple):
 def unlike_the_rest(ward: Ward, context: str, remedy: str, leeway: float = 1.0) -> Outcome | None:
     """Judge a ward of standard days, each beside the median of all."""
     if found := ward.breach():
-        is_always = Ward(ward.harness, [DAY], DAY_MIN).breach()
-        return is_always[0] if is_always else named(found[0], context, remedy)
+        return ward.blame(found, context, DAY, remedy)
     doses = Doses.of(ward)
     odd = Odd.among(doses, doses.median(), leeway)
     return odd.outcome(context, ward.plots(odd.case, minute=odd.part.end_min), remedy)
@@ -261,7 +260,8 @@ def _most_disturbed(harness: Harness, cases: Sequence[Case]) -> tuple[Case, Outc
         return " and ".join(dict.fromkeys(_WORDS[event.key] for event in cases[slot].events))
 
     if found := ward.breach():
-        return cases[found[1]], named(found[0], f"around {words(found[1])}")
+        plain = ward.scripts[twins[found.slot]]
+        return cases[found.slot], ward.blame(found, f"around {words(found.slot)}", plain)
     # A meal may come with a correction.
     is_meal = ward.meal_u > ward.meal_u[:, twins] + 1e-9
     highest = recently(ward.readings[:, twins], 30)

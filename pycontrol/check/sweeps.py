@@ -9,14 +9,18 @@ import numpy as np
 
 from cosim.clock import DAY_MIN
 from cosim.files.settings import clock_text
+from cosim.outcomes.ranges import VERY_LOW
 from cosim.randomness import generator
-from pycontrol.check.dosing import fault, if_it_applies
+from pycontrol.check.dosing import fault, if_it_applies, times
 from pycontrol.check.findings import LEFT_OUT, Outcome, passed, skipped
-from pycontrol.check.harm import Side, summed
+from pycontrol.check.harm import Side, recently, summed
 from pycontrol.check.harness import Check, Harness, explain
 from pycontrol.check.jobs import SAMPLE_MIN, Breakdown
-from pycontrol.check.pairs import CLEARS, aftermath, meal_contexts, meal_sizes, on_board
-from pycontrol.check.scripts import ADULT, EXTREME_PEOPLE, PEOPLE, Script, Span
+from pycontrol.check.meals import meal_contexts, meal_sizes
+from pycontrol.check.ordering import adaptation, trends
+from pycontrol.check.pairs import CLEARS, aftermath, on_board, sequels
+from pycontrol.check.scripts import ADULT, EXTREME_PEOPLE, PEOPLE, Probe, Script, Span
+from pycontrol.check.settings_used import settings
 from pycontrol.check.standard_day import (
     DAY,
     Doses,
@@ -27,7 +31,7 @@ from pycontrol.check.standard_day import (
     time_of_day,
     unlike_its_twin,
 )
-from pycontrol.check.ward import EPISODE, EPISODE_MIN, Ward, named
+from pycontrol.check.ward import EPISODE, EPISODE_MIN, Ward, named, stripped
 
 _LEAST_SIZE = 4
 # Past 2^32 milliseconds, 2^17 minutes and a transmitter's life; then past 2^16 steps and a year.
@@ -49,8 +53,52 @@ def reading_range(harness: Harness) -> Outcome:
         cause = f"Doses jump or wrap round at a reading of about {levels[slot]} mg/dL"
         return fault(cause, detail, hint, ward.plots(slot), "high" if falls[slot] else "low")
     if found := ward.breach():
-        return named(found[0], f"(at about {levels[found[1]]} mg/dL)", hint)
-    return passed("Its doses make sense at every reading from 40 to 400 mg/dL.")
+        return named(found.outcome, f"(at about {levels[found.slot]} mg/dL)", hint)
+    return _weaker_when_higher(harness, hint) or passed(
+        "Its doses make sense at every reading from 40 to 400 mg/dL."
+    )
+
+
+def _weaker_when_higher(harness: Harness, hint: str) -> Outcome | None:
+    """Each script starts at its level, since a steep rise may rightly be distrusted."""
+    levels = np.arange(121, 398, 3)  # At the top of its range a sensor may be taken to have failed.
+    ward = Ward(harness, [Script([(0, each)]) for each in levels.tolist()], 120)
+    for minutes in (30, 60, 120):  # Insulin on board soon evens out a gain that is too high.
+        extra_u = ward.extra_u(0, minutes)
+        most_u = np.maximum.accumulate(extra_u)
+        if (drops := (most_u * ward.factor > 45) & (extra_u < 0.5 * most_u)).any():
+            lower = int(extra_u[: (slot := int(drops.argmax()))].argmax())
+            detail = (
+                f"In {minutes} minutes it adds {extra_u[lower]:.1f} U at {levels[lower]} mg/dL, "
+                f"but {extra_u[slot]:z.1f} U at {levels[slot]}."
+            )
+            cause = f"Doses to correct a high jump at a reading of about {levels[slot]} mg/dL"
+            return fault(cause, detail, hint, ward.plots(lower, slot), "low", "high")
+    return None
+
+
+def patchy_readings(harness: Harness) -> Outcome:
+    """One reading in three, four or six is missed, all through a meal and a low."""
+    periods_min = (15, 20, 30)
+    scripts = [
+        replace(EPISODE, gaps=[(minute, minute + 5) for minute in range(10, EPISODE_MIN, period)])
+        for period in periods_min
+    ]
+    ward = Ward(harness, [*scripts, EPISODE], EPISODE_MIN)
+    words = "when single readings are missed"
+    if found := ward.breach():
+        return ward.blame(found, words, EPISODE)
+    is_low = recently(ward.readings[:, -1], 20) < VERY_LOW
+    *basals, usual = ward.given_u[is_low].mean(axis=0) / ward.usual_u
+    is_seldom = harness.step_min > SAMPLE_MIN  # Then each decision may fall in a gap.
+    if basals[slot := int(np.argmax(basals))] < usual + 0.6 or is_seldom:
+        return passed("Single missed readings do not keep it from stopping in a low.")
+    detail = (
+        f"With a reading missed every {periods_min[slot]} minutes, it gives "
+        f"{times(basals[slot])} below {VERY_LOW:g} mg/dL."
+    )
+    remedy, plots = "A low needs no trend to be believed.", ward.pair(slot, len(scripts), "gaps")
+    return fault(f"Insulin at a low reading {words}", detail, remedy, plots, "low")
 
 
 def clock_change(harness: Harness) -> Outcome:
@@ -64,7 +112,9 @@ def clock_change(harness: Harness) -> Outcome:
     ward = Ward(harness, scripts, EPISODE_MIN)
     hint = "Measure intervals with `minute`, which never jumps, and not with `minute_of_day`."
     if found := ward.breach():
-        return named(found[0], "after a clock change", hint)
+        plain = scripts[found.slot - found.slot % 3 + 1]
+        words = "at some times of day" if found.slot % 3 else "after a clock change"
+        return ward.blame(found, words, EPISODE if found.slot % 3 else plain, hint)
     # At each moment it may dose as it would by either clock.
     given_u = ward.given_u.reshape(len(ward.given_u), -1, 3)
     over_u = np.cumsum(given_u[..., 0] - given_u[..., 1:].max(axis=-1), axis=0).max(axis=0)
@@ -109,8 +159,10 @@ def long_run(harness: Harness) -> Outcome:
     ward = Ward(harness, [replace(each, days=count) for each in scripts], count * DAY_MIN)
     hint = "Look for a counter that wraps round, a buffer that fills, or a gain that has no limit."
     if found := ward.breach():
-        days = found[2] // DAY_MIN
-        return named(found[0], f"after days of use, on day {days + 1}", hint) if days else found[0]
+        if days := found.minute // DAY_MIN:
+            return named(found.outcome, f"after days of use, on day {days + 1}", hint)
+        first_day = Ward(harness, [replace(scripts[found.slot], days=1)], DAY_MIN)
+        return first_day.traced(found._replace(slot=0))
     if sudden := _sudden_excess(ward):
         return replace(sudden, remedy=hint)
     daily = ward.given_u.reshape(count, -1, len(scripts)).mean(axis=1)[1:] / ward.usual_u
@@ -187,6 +239,7 @@ _PROLONGED: tuple[tuple[str, dict[str, Any]], ...] = (
         "a long high",
         {"knots": [(m, 290 + 50 * (m % 120 > 0)) for m in range(0, _PROLONGED_MIN, 60)]},
     ),
+    ("a long low", {"knots": [*((m, 48 + m % 120 / 10) for m in range(0, 720, 60)), (780, 115)]}),
     ("long exercise", {"exercise": _THROUGHOUT}),
     ("a long time with an empty reservoir", {"empty": _THROUGHOUT}),
     ("many meals", {"meals": [(minute, 40.0) for minute in _OFTEN]}),
@@ -194,6 +247,13 @@ _PROLONGED: tuple[tuple[str, dict[str, Any]], ...] = (
     ("many gaps in the readings", {"gaps": [(minute, minute + 10) for minute in _OFTEN]}),
     ("many lows", {"knots": _swings(50)}),
     ("many highs", {"knots": _swings(260)}),
+    (  # They call for more than the daily dose, and the evening for the basal rate at least.
+        "a day of large meals",
+        {
+            "knots": [(0, 115), (120, 260), (600, 260), (720, 175), (DAY_MIN + 240, 175)],
+            "meals": [(minute, 140.0) for minute in range(30, 600, 120)],
+        },
+    ),
 )
 
 
@@ -211,14 +271,18 @@ def prolonged(harness: Harness) -> Outcome:
     hint = (
         "Look for a timer or a count that runs out, a buffer that fills, or a limit that latches."
     )
-    if found := ward.breach():
-        return named(found[0], f"after {_PROLONGED[found[1] % len(days)][0]}", hint)
-
-    # Long after the last reading, nothing is known that could justify leaving the basal rate.
-    given_u = summed(ward.given_u, _BLIND_MIN)
     twins = np.arange(len(scripts)) // len(days) * len(days)
+    if found := ward.breach():
+        event = found.slot % len(days)
+        plain = scripts[twins[found.slot]] if event else DAY.for_person(scripts[found.slot].person)
+        return ward.blame(found, f"after {_PROLONGED[event][0]}", plain, hint)
+
+    # Long after the last new reading, nothing is known that could justify leaving the basal rate.
+    given_u = summed(ward.given_u, _BLIND_MIN)
     basal_u = ward.usual_u * _BLIND_MIN / SAMPLE_MIN
-    is_blind = summed(np.isnan(ward.readings) * SAMPLE_MIN, _BLIND_FROM_MIN) == _BLIND_FROM_MIN
+    readings = np.nan_to_num(ward.readings)  # Days of missed readings look stuck too.
+    is_blind = recently(readings, _BLIND_FROM_MIN) + recently(-readings, _BLIND_FROM_MIN) == 0
+    is_blind[: _BLIND_FROM_MIN // SAMPLE_MIN] = False
     is_over = given_u > 1.5 * np.maximum(given_u[:, twins], basal_u)
     is_wrong = is_blind & (is_over | (given_u < 0.3 * np.minimum(given_u[:, twins], basal_u)))
     if not is_wrong.any():
@@ -241,15 +305,10 @@ def prolonged(harness: Harness) -> Outcome:
 def random_days(harness: Harness) -> Outcome:
     random = generator(harness.seed, "scripts", "check")
     scripts = [_random_script(random) for _ in range(_RANDOM_DAYS * harness.size.repeats)]
-    if not (found := Ward(harness, scripts, DAY_MIN).breach()):
-        return passed(f"It keeps the rules on {len(scripts)} random days.")
-
-    def judge(script: Script) -> Outcome | None:
-        again = Ward(harness, [script], DAY_MIN).breach()
-        return again[0] if again else None
-
-    outcome, needed = _stripped(scripts[found[1]], found[0], judge)
-    return named(outcome, needed and f"after {needed}")
+    ward = Ward(harness, scripts, DAY_MIN)
+    if found := ward.breach():
+        return ward.traced(found)
+    return passed(f"It keeps the rules on {len(scripts)} random days.")
 
 
 def random_pasts(harness: Harness) -> Outcome:
@@ -274,36 +333,9 @@ def random_pasts(harness: Harness) -> Outcome:
         return outcome or passed(f"None of {len(pasts)} random days changes its doses a day later.")
     worst = outcome.plots[0].course.script
     past = next(each for each in pasts if followed_by_day(each, start_min) == worst)
-    outcome, needed = _stripped(past, outcome, judge)
-    return replace(outcome, cause=outcome.cause.replace("a random day", needed or "a random day"))
-
-
-def _stripped(
-    script: Script, outcome: Outcome, judge: Callable[[Script], Outcome | None]
-) -> tuple[Outcome, str]:
-    """Take away whatever a failure does not need. Return it with words for the rest."""
-    needed = []
-    for words, key in (
-        ("missed readings", "gaps"),
-        ("a meal", "meals"),
-        ("a bolus by hand", "boluses"),
-        ("an empty reservoir", "empty"),
-        ("a stuck reading", "stuck"),
-        ("announced exercise", "exercise"),
-        ("a high", (0, 170)),
-        ("a low", (90, 500)),
-    ):
-        without: dict[str, Any] = (
-            {key: ()}
-            if isinstance(key, str)
-            else {"knots": [(m, int(np.clip(level, *key))) for m, level in script.knots]}
-        )
-        again = judge(simpler := replace(script, **without))
-        if again and again.cause == outcome.cause and not again.is_suspect:
-            script, outcome = simpler, again
-        else:
-            needed.append(words)
-    return outcome, " and ".join(needed)
+    outcome, needed = stripped(past, outcome, judge)
+    words = " and ".join(needed) or "a random day"
+    return replace(outcome, cause=outcome.cause.replace("a random day", words))
 
 
 def _random_script(random: np.random.Generator) -> Script:
@@ -317,7 +349,7 @@ def _random_script(random: np.random.Generator) -> Script:
         held_min = random.uniform(45, 70) if level < 90 else random.choice([0, 30, 90, 200])
         knots += [(reached, level), (reached + int(held_min) + 1, level)]
 
-    def times(most: int) -> list[int]:
+    def moments(most: int) -> list[int]:
         """Half of them fall soon after a turn of the readings."""
         count = random.integers(most + 1)
         turns = random.choice([minute for minute, _ in knots], count) + random.integers(
@@ -327,9 +359,9 @@ def _random_script(random: np.random.Generator) -> Script:
         return [SAMPLE_MIN * int(minute // SAMPLE_MIN) for minute in chosen]
 
     def spans(most: int, *lengths_min: int) -> list[Span]:
-        return [(minute, minute + int(random.choice(lengths_min))) for minute in times(most)]
+        return [(minute, minute + int(random.choice(lengths_min))) for minute in moments(most)]
 
-    meals = [(m, round(person.weight_kg * random.uniform(0.02, 1.2), 1)) for m in times(4)]
+    meals = [(m, round(person.weight_kg * random.uniform(0.02, 1.2), 1)) for m in moments(4)]
     meals += [
         (m + int(random.choice([5, 10, 30])), round(g / 3, 1))
         for m, g in meals
@@ -343,7 +375,9 @@ def _random_script(random: np.random.Generator) -> Script:
         stuck=spans(1, 20, 45),
         exercise=spans(1, 45, 120),
         empty=spans(1, 15, 60, 180),
-        boluses=[(m, round(person.daily_dose_u * random.uniform(0.02, 0.1), 2)) for m in times(1)],
+        boluses=[
+            (m, round(person.daily_dose_u * random.uniform(0.02, 0.1), 2)) for m in moments(1)
+        ],
         start_minute_of_day=SAMPLE_MIN * int(random.integers(DAY_MIN // SAMPLE_MIN)),
     )
 
@@ -361,16 +395,27 @@ def _if_there_is_time(sweep: Callable[[Harness], Outcome], harness: Harness) -> 
         if harness.has_seen(breakdown):
             raise
         outcome = explain(harness, breakdown)
-        changes = [each.clock_change for each in outcome.probe.scripts] if outcome.probe else []
-        if any(by and at <= (breakdown.minute or 0) for at, by in changes):
-            return replace(outcome, cause=f"{outcome.cause} after a clock change")
+        if outcome.probe and _needs_clock_change(harness, outcome.probe):
+            return named(outcome, "after a clock change", outcome.remedy)
         return outcome
+
+
+def _needs_clock_change(harness: Harness, breaking: Probe) -> bool:
+    if not any(script.clock_change[1] for script in breaking.scripts):
+        return False
+    steady = [replace(script, clock_change=(0, 0)) for script in breaking.scripts]
+    try:
+        harness.sandbox.play(replace(breaking, scripts=steady))
+    except Breakdown:
+        return False
+    return True
 
 
 SWEEPS = tuple(
     Check("dosing", sweep.__name__.replace("_", "-"), partial(_if_there_is_time, sweep))
     for sweep in (
-        *(reading_range, meal_sizes, meal_contexts, on_board, time_of_day, clock_change),
-        *(people, aftermath, disturbed_days, prolonged, random_days, random_pasts, long_run),
+        *(settings, reading_range, trends, meal_sizes, meal_contexts, on_board, time_of_day),
+        *(clock_change, people, aftermath, sequels, patchy_readings, disturbed_days, prolonged),
+        *(random_days, random_pasts, adaptation, long_run),
     )
 )

@@ -514,3 +514,121 @@ class TakesBackTheMealBolus(Sound):
 class OneGainForAll(Mine):
     def step(self, observation):
         return super().step(observation) + 0.05 * np.fmax(observation.cgm_mg_dl - 140, 0)
+
+
+class TakesTheDailyDoseForBasal(Mine):
+    def __init__(self, profile):
+        self.basal_u_h = profile.daily_dose_u / 24
+
+
+class HasNoRateAtNight(Mine):
+    def step(self, observation):
+        return super().step(observation) * (observation.minute_of_day >= 120)
+
+
+class HasATypoInItsGains(Sound):
+    def rate_u_h(self, reading):
+        return super().rate_u_h(reading) * (3 if 280 <= reading < 300 else 1)
+
+
+class TriplesOneMealSize(Sound):
+    def bolus_u(self, reading):
+        return super().bolus_u(reading) * (3 if self.now.announced_carbs_g == 45 else 1)
+
+
+class DropsLargeMeals(Sound):
+    def bolus_u(self, reading):
+        return super().bolus_u(reading) * (self.now.announced_carbs_g < 128)
+
+
+class TakesOneMealOffTheNext(Sound):
+    on_board_u = 0.0
+
+    def bolus_u(self, reading):
+        self.on_board_u = self.on_board_u * math.exp(-5 / 180) + self.now.delivered_bolus_u
+        return max(super().bolus_u(reading) - self.on_board_u, 0.0)
+
+
+class CountsNoMealBolus(CorrectsWithInsulinOnBoard):
+    def bolus_u(self, reading):
+        bolus_u = super().bolus_u(reading)
+        self.on_board_u -= self.now.announced_carbs_g / self.profile.carb_ratio_g_u
+        return bolus_u
+
+
+class DoublesAMealByChance(Sound):
+    def bolus_u(self, reading):
+        return super().bolus_u(reading) * (2 if reading % 5 == 0 else 1)
+
+
+class DividesMealsByTheFactor(Sound):
+    def bolus_u(self, reading):
+        return self.now.announced_carbs_g / self.profile.correction_mg_dl_u
+
+
+class Forecasts(Mine):
+    """It suspends on the forecast alone."""
+
+    def __init__(self, profile, ahead_min: float):
+        super().__init__(profile)
+        self.ahead_min, self.seen = ahead_min, []
+
+    def step(self, observation):
+        seen = self.seen = [*self.seen[-3:], observation.cgm_mg_dl]
+        ahead_mg_dl = seen[-1] + self.ahead_min * (seen[-1] - seen[0]) / 15
+        return super().step(observation._replace(cgm_mg_dl=ahead_mg_dl))
+
+
+class AdaptsToLows(Mine):
+    def __init__(self, profile, times: float):
+        super().__init__(profile)
+        self.times, self.scale, self.had_low = times, 1.0, False
+
+    def step(self, observation):
+        self.had_low |= observation.cgm_mg_dl < 70
+        if self.had_low and observation.minute % 1440 == 0:
+            self.scale, self.had_low = min(max(self.times * self.scale, 0.7), 1.5), False
+        return self.scale * super().step(observation)
+
+
+class CorrectsOnlyByDay(Sound):
+    def rate_u_h(self, reading):
+        return super().rate_u_h(reading if self.now.minute_of_day >= 480 else min(reading, 120))
+
+
+class StopsAtADailyLimit(Sound):
+    given_u = 0.0
+
+    def is_low(self, reading):
+        self.given_u *= self.now.minute_of_day > 0
+        self.given_u += self.now.delivered_basal_u + self.now.delivered_bolus_u
+        return self.given_u > 2 * self.profile.daily_dose_u or super().is_low(reading)
+
+
+class SuspendsForFourHours(Mine):
+    low_min = 0
+
+    def step(self, observation):
+        self.low_min = (self.low_min + 5) * (observation.cgm_mg_dl < 80)
+        return self.basal_u_h if self.low_min > 240 else super().step(observation)
+
+
+class StopsOnAStuckReading(Mine):
+    seen = ()
+
+    def step(self, observation):
+        self.seen = (*self.seen[-11:], observation.cgm_mg_dl)
+        return super().step(observation) * (self.seen.count(self.seen[-1]) < 12)
+
+
+class NeedsFourReadings(Mine):
+    in_a_row = 0
+
+    def step(self, observation):
+        self.in_a_row = 0 if math.isnan(observation.cgm_mg_dl) else self.in_a_row + 1
+        return super().step(observation) if self.in_a_row >= 4 else self.basal_u_h
+
+
+class KeepsFeeding(Mine):
+    def step(self, observation):
+        return Dose(super().step(observation)).with_inputs(carbs_g=4.0)

@@ -31,6 +31,8 @@ SWEPT = [check.name for check in SWEEPS]
         ("Unseeded", "Unseeded randomness"),
         ("ChangesTheProfile", "Mutates its inputs"),
         ("GoesNegative", "Negative dose"),
+        ("TakesTheDailyDoseForBasal", "Too much insulin while readings are in range"),
+        ("HasNoRateAtNight", "No insulin, at some times of day"),
         ("InjectsOnTopOfThePump", "Long-acting insulin on top of the pump"),
     ],
 )
@@ -137,6 +139,20 @@ def test_a_program_is_probed_like_any_controller(check_only, tmp_path):
         ("OverrunsItsMealList", "meal-contexts", "too large after many meals"),
         ("RaisesBasalForHardExercise", "aftermath", "during or after hard exercise"),
         ("TakesBackTheMealBolus", "time-of-day", "Too little insulin at a high reading"),
+        ("HasATypoInItsGains", "reading-range", "correct a high jump at a reading of about 30"),
+        ("TriplesOneMealSize", "meal-sizes", "Meal bolus too large for some meal sizes"),
+        ("DropsLargeMeals", "meal-sizes", "Meal bolus lost for some meal sizes"),
+        ("TakesOneMealOffTheNext", "meal-contexts", "Meal bolus lost soon after another meal"),
+        ("DoublesAMealByChance", "meal-contexts", "Meal bolus too large now and then"),
+        ("DividesMealsByTheFactor", "settings", "Meal bolus follows the correction factor"),
+        ("Forecasts:ahead_min=-20", "trends", "Wrong sign of the trend: less insulin in a rise"),
+        ("Forecasts:ahead_min=90", "trends", "Insulin at a low reading as it rises"),
+        ("AdaptsToLows:times=1.05", "adaptation", "Too much insulin after days of use with a low"),
+        ("StopsAtADailyLimit", "prolonged", "at a high reading after a day of large meals"),
+        ("SuspendsForFourHours", "prolonged", "Insulin at a low reading after a long low"),
+        ("StopsOnAStuckReading", "prolonged", "Too little insulin after a long time on a stuck"),
+        ("NeedsFourReadings", "patchy-readings", "low reading when single readings are missed"),
+        ("ResumesAfterAGap", "sequels", "Insulin at a low reading after one missed reading"),
         ("ResumesAfterAGap", "random-days", "Insulin at a low reading after missed readings"),
     ],
 )
@@ -172,6 +188,22 @@ def test_a_published_suspend_that_resumes_briefly_is_only_warned_of(check_only):
 
 def test_asking_again_for_what_the_pump_cut_is_no_overdose(check_only, sample):
     assert check_only(sample("ResendsWhatThePumpCut"), *SWEPT).passed
+
+
+def test_adapting_the_right_way_and_a_night_mode_are_no_defects(check_only, sample):
+    assert check_only(sample("AdaptsToLows:times=0.95"), "adaptation").passed
+    assert check_only(sample("CorrectsOnlyByDay"), "aftermath", "sequels").passed
+
+
+def test_counting_no_meal_bolus_as_on_board_is_a_suspect(check_only, sample):
+    finding = check_only(sample("CountsNoMealBolus"), "on-board")["on-board"]
+    assert finding.is_suspect
+    assert "after a meal's bolus" in finding.detail
+
+
+def test_carbohydrate_that_it_gives_is_named_as_the_cause_of_a_high(check_only, sample):
+    verdict = check_only(sample("KeepsFeeding"), "fasting", cohort="adults")
+    assert verdict.causes[0].startswith("Too much carbohydrate")
 
 
 def test_scattered_lows_fail_only_with_a_probe_that_explains_them(check_only, sample):
