@@ -1,12 +1,13 @@
 """Measures how many planted defects `glucofmu check` finds, and whether sound controllers pass.
 
-    python benchmarks/check_zoo/measure.py defects [NAME ...] [--held-out]
+    python benchmarks/check_zoo/measure.py defects [NAME ...] [--held-out] [--one-host]
     python benchmarks/check_zoo/measure.py sound [NAME ...] [--seeds 10] [--first-seed 0] [--full]
 
 `defects` prints a line for each mutant, and then the manual's table. Each check ends at its first
 failure, so a cause is right only if that finding names it. A mutant that the quick check misses
 gets the full one. One that this misses too is run beside its host, to see whether it does harm. So
-is a held-out one that only a script finds.
+is a held-out one that only a script finds. `--one-host` plants each defect in one of its hosts, by
+turns. `sound` also takes the names of built-in controllers.
 """
 
 import argparse
@@ -21,6 +22,7 @@ import numpy as np
 from defects import DEFECTS
 from held_out import HELD_OUT
 from sound import SOUND
+from unlike import UNLIKE
 
 import glucofmu
 from cosim.master.setup import Setup
@@ -51,7 +53,7 @@ def start_checks_warm():
 
 
 def check(controller, **settings):
-    return glucofmu.check(str(HERE / controller), fail_fast=True, workers=1, **settings)
+    return glucofmu.check(controller, fail_fast=True, workers=1, **settings)
 
 
 def does_harm(mutant, host):
@@ -71,7 +73,8 @@ class Result(NamedTuple):
 
 
 def measure(defect, host, tries_all):
-    mutant = f"{defect.__module__}.py:{defect.__name__}In{host.__name__}"
+    name = f"{defect.__name__}In{host.__name__}"
+    mutant = f"{HERE / defect.__module__}.py:{name}"
     verdict, found = check(mutant, quick=True), "quick"
     if verdict.passed:
         verdict = check(mutant)
@@ -82,7 +85,7 @@ def measure(defect, host, tries_all):
     is_named = any(re.search(defect.cause, cause) for cause in verdict.causes)
     words = {True: "does harm", False: "no harm shown", None: "harm not tried"}[harms]
     where = [finding.name for finding in verdict.failures]
-    print(found, "named" if is_named else "-", f"({words})", mutant, where, verdict.causes)
+    print(found, "named" if is_named else "-", f"({words})", name, where, verdict.causes)
     return Result(found, is_named, harms)
 
 
@@ -98,7 +101,11 @@ def row(title, results):
 def defects(arguments):
     zoo = HELD_OUT if arguments.held_out else DEFECTS
     chosen = [zoo[name] for name in arguments.names] or zoo.values()
-    results = [measure(each, host, arguments.held_out) for each in chosen for host in each.hosts]
+    results = [
+        measure(each, host, arguments.held_out)
+        for turn, each in enumerate(chosen)
+        for host in ([each.hosts[turn % len(each.hosts)]] if arguments.one_host else each.hosts)
+    ]
     title = f"The {len(chosen)} {'held out' if arguments.held_out else 'of development'}"
     counted = "that do harm" if arguments.held_out else "but misses that show no harm"
     print("| Defects | Mutants | Caught by `--quick` | By the full check | Right cause |")
@@ -110,10 +117,11 @@ def defects(arguments):
 def sound(arguments):
     """Sweeps that use no seed are not played again for a host in which they found nothing."""
     seedless, skip = [each.name for each in SWEEPS if each.name != "random-days"], {}
+    files = {each.__name__: HERE / f"{each.__module__}.py" for each in (*SOUND, *UNLIKE)}
     for seed in range(arguments.first_seed, arguments.first_seed + arguments.seeds):
-        for name in arguments.names or [each.__name__ for each in SOUND]:
+        for name in arguments.names or files:
             verdict = check(
-                f"sound.py:{name}",
+                f"{files[name]}:{name}" if name in files else name,
                 quick=not arguments.full,
                 seed=seed,
                 marks={"skip": skip.get(name, [])},
@@ -129,6 +137,7 @@ def main():
     parser.add_argument("what", choices=["defects", "sound"])
     parser.add_argument("names", nargs="*")
     parser.add_argument("--held-out", action="store_true")
+    parser.add_argument("--one-host", action="store_true")
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--full", action="store_true")
