@@ -132,7 +132,8 @@ def _contents(path: Path) -> _Contents:
     contents, members = _Contents(), read_members(path, LIMIT_MB, _SKIPPED)
     for member in members:
         _add(contents, member, is_alone=len(members) == 1)
-    for source in set(contents.sources.values()) & _BESIDE.keys():
+    # Once its columns are edited, Glooko's file of readings is known only by its name.
+    for source in {*contents.sources.values(), "Glooko"} & _BESIDE.keys():
         pattern, others = _BESIDE[source]
         if named := re.fullmatch(pattern, path.name):
             names = (other.format(*map(glob.escape, named.groups())) for other in others)

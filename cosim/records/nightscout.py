@@ -40,7 +40,10 @@ _NO_RATE = "duration|utcoffset|date|timestamp|(end)?mills|srv|glucose|mgdl|scale
 # What treatments need, by a pattern for their kind.
 _NEEDS = {
     "": {
-        "eventType": Need("eventType", "=(temp basal|profile switch|combo bolus|suspend pump)$"),
+        "eventType": Need(
+            "eventType",
+            "=(temp basal|profile switch|combo bolus|suspend pump)$|^(absolute|percent|relative)=",
+        ),
         "insulin": Need("insulin", "^eventtype=((?!combo).*bolus|smb|external insulin)$"),
         "type": Need("type", "=(priming|square)$"),
     },

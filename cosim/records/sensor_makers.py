@@ -4,6 +4,7 @@ import re
 
 import pandas as pd
 
+from cosim.errors import InputError
 from cosim.files.columns import column_key
 from cosim.files.grid import Grid, parse_numbers
 from cosim.files.tables import rows_below
@@ -62,6 +63,11 @@ def _find_clarity(grid: Grid) -> Layout | None:
             time = find_column(header, "timestamp|zeitstempel")
         if kind is None and time == 1 and len(header) > 9:
             kind = 2
+            if column_key(header[kind]) == "eventsubtype":
+                raise InputError(
+                    f"{grid.path} has no 'Event Type', which tells Clarity's readings from its "
+                    "calibrations and alerts. Export it again, and keep that column."
+                )
         if glucose is not None and time is not None and kind is not None:
             return _clarity(grid, line, header, time, kind, glucose)
     return None
@@ -103,6 +109,12 @@ def _find_libreview(grid: Grid) -> Layout | None:
     for line, header in grid.head():
         places = {key: find_column(header, name) for key, (name, _) in _LIBREVIEW.items()}
         found = {key: place for key, place in places.items() if place is not None}
+        has_scans = "kind" in found and find_column(header, "^scanglucose") is not None
+        if has_scans and find_column(header, "historicglucose|^cgm|^sensor") is None:
+            raise InputError(
+                f"{grid.path} has LibreView's scans, but no 'Historic Glucose', which holds its "
+                "readings. If that column has another name, rename it."
+            )
         if not {"time", "kind", "glucose"} <= found.keys():
             translated = find_column(header, UNIT) == 4 and find_column(header[5:6], UNIT) == 0
             found = {k: i for k, (_, i) in _LIBREVIEW.items() if translated and i < len(header)}

@@ -108,6 +108,10 @@ def parse_times(
         numbers = parse_numbers(grid, cells.to_frame(column))[column].to_numpy()
         zeros = np.zeros(len(cells))
         if not (numbers < 1e5).any():
+            refuse(
+                cells.str.fullmatch(r"\d([.,]\d{1,6})?[eE]\+?\d+").to_numpy() & cells.duplicated(),
+                "was rounded, as spreadsheets do. Use the file as it was exported.",
+            )
             refuse(~((epoch_s(numbers) > 3e8) & (epoch_s(numbers) < LATEST_S)), not_a_time)
             return in_zone(epoch_s(numbers), zeros, clock.timezone)
         refuse(~((numbers > 1e4) & (numbers < 1e5)) | (numbers % 1 == 0).all(), not_a_time)

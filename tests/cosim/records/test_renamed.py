@@ -232,7 +232,31 @@ def test_no_amount_is_lost_in_silence(read, field):
         ("Tandem", "a.csv", "BolexInsulinDelivered"),
         ("Jaeb", "HDeviceBolus.txt", "Extended"),
         ("AndroidAPS", "Boluses.json", "type"),
+        ("Nightscout", "a.json", "eventType"),
     ],
 )
 def test_a_deleted_field_is_named(read, field):
     assert f"'{field[2]}'".lower() in " ".join(read(*field, is_dropped=True).unread).lower()
+
+
+@pytest.mark.parametrize(
+    "field", [("Clarity", "a.csv", "Event Type"), ("LibreView", "a.csv", "Historic Glucose mg/dL")]
+)
+def test_finger_sticks_and_scans_never_stand_in_for_a_deleted_column(read, field):
+    with pytest.raises(InputError, match=field[2].removesuffix(" mg/dL")):
+        read(*field, is_dropped=True)
+
+
+def test_glookos_doses_are_not_forgotten_beside_an_edited_file_of_readings(tmp_path):
+    for name, text in GLOOKO.items():
+        if "cgm_data_2" not in name:
+            (tmp_path / name).parent.mkdir(exist_ok=True)
+            edited = without(name, text, "Seriennummer") if "cgm" in name else text
+            (tmp_path / name).write_text(edited, encoding="utf-8")
+    assert "from Glooko" in read_record(tmp_path / "cgm_data_1.csv").unread[0]
+
+
+def test_times_that_a_spreadsheet_rounded_are_refused(tmp_path):
+    (path := tmp_path / "a.csv").write_text("date,sgv\n1.71029E+12,100\n1.71029E+12,110")
+    with pytest.raises(InputError, match=r"line 3.*was rounded"):
+        read_record(path)
