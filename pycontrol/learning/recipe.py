@@ -69,11 +69,14 @@ class Recipe(Versioned):
     evaluation: Evaluation = Evaluation()
 
     def by_world(self, key: str) -> tuple[float, ...]:
-        """Return the key's number for each world. `--cohort` and the like keep only the first."""
-        numbers, count = getattr(self, key) or (1.0,) * len(self.worlds), len(self.worlds)
-        if count > 1 and len(numbers) != count:
-            raise InputError(f"'{key}' needs a number for each of the {count} worlds.")
-        return numbers[:count]
+        """Return the key's number for each world."""
+        numbers = getattr(self, key) or (1.0,) * len(self.worlds)
+        if len(numbers) != len(self.worlds):
+            raise InputError(
+                f"'{key}' has {len(numbers)} numbers, but needs one for each of the recipe's "
+                f"worlds: {len(self.worlds)}."
+            )
+        return numbers
 
     def as_data(self) -> dict[str, Any]:
         """Return every setting, but of each world only what was chosen."""
@@ -108,6 +111,8 @@ def load_recipe(
             first = {key: first[key] for key in first.keys() - {"ports", "cohort", "parameters"}}
         data["worlds"] = [first | dict(world_changes)]
         data = _merged(data, {"evaluation": {"worlds": None}})
+        if isinstance(caution := data.get("caution"), list | tuple):
+            data["caution"] = caution[:1]
     return parse_recipe(data, source)
 
 
@@ -146,7 +151,8 @@ def _on_base(data: dict[str, Any], source: object) -> dict[str, Any]:
             f"{source}: 'base' must name a built-in recipe. {suggest(name, built_in_recipes())}"
         )
     inherited = _read(name)
-    if "worlds" in data:
+    if "worlds" in data:  # What went with the base's own worlds goes too.
+        inherited = {k: v for k, v in inherited.items() if k not in ("shares", "caution")}
         inherited = _merged(inherited, {"evaluation": {"worlds": None}})
     return _merged(inherited, data)
 

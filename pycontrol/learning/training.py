@@ -183,7 +183,12 @@ def resolve_worlds(recipe: Recipe) -> tuple[list[World], list[World]]:
             "Give them all the same 'step_min' and 'therapy'."
         )
     for world in trials:  # Refuse an empty window now, and not at the first evaluation.
-        settings.scoring.window(world.n_steps, world.step_min)
+        try:
+            settings.scoring.window(world.n_steps, world.step_min)
+        except InputError as error:
+            raise InputError(
+                f"In 'evaluation.scoring' of the recipe or its base: {error}"
+            ) from None
     return worlds, trials
 
 

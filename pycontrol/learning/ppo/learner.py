@@ -110,7 +110,8 @@ class Patients:
     def __init__(
         self, recipe: PpoRecipe, interface: InterfaceSettings, worlds: Sequence[World], seed: int
     ) -> None:
-        learning, shares, caution = recipe.learning, *map(recipe.by_world, ("shares", "caution"))
+        learning, caution = recipe.learning, recipe.by_world("caution")
+        shares = recipe.by_world("shares") if len(worlds) > 1 else (1.0,)  # As after `--cohort`.
         spare = learning.num_envs // learning.twins - len(worlds)  # Each gets a group at least.
         ends = np.round(np.cumsum([0, *shares]) / sum(shares) * spare) + np.arange(len(worlds) + 1)
         self._parts = []

@@ -86,6 +86,8 @@ class PpoRecipe(Recipe):
             raise ValueError("PPO sets a pump's rate. Take 'therapy' out of the worlds")
         if self.learning.num_envs < self.learning.twins * len(self.worlds):
             raise ValueError("'learning.num_envs' is too small for this many worlds. Raise it")
+        if self.caution and self.reward.kind != "smooth":
+            raise ValueError("'caution' weighs only the reward 'smooth'. Set caution = []")
         for name, _ in map(split_history, self.more_observations):
             if name not in FEATURES:
                 raise ValueError(f"there is no observation '{name}'. {suggest(name, FEATURES)}")

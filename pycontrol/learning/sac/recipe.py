@@ -65,4 +65,6 @@ class SacRecipe(Recipe, SacSettings):
     @model_validator(mode="after")
     def _fit_together(self) -> Self:
         check_bolus_range(self.view, self.bolus_range)
+        if self.caution and self.reward != "ranges":
+            raise ValueError("'caution' weighs only the reward 'ranges'. Set caution = []")
         return self

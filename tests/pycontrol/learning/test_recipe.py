@@ -76,3 +76,18 @@ def test_a_faulty_recipe_is_named_with_its_remedy(tmp_path, text, message):
 @pytest.mark.parametrize("rate", [0.001, "1e-3", [0.001, 0.001]])
 def test_one_learning_rate_holds_throughout(tiny_recipe, rate):
     assert tiny_recipe(learning={"learning_rate": rate}).learning.learning_rate == (0.001, 0.001)
+
+
+def test_numbers_by_world_go_with_the_worlds_that_they_belong_to():
+    own = load_recipe({"base": "ppo-everyday", "worlds": [{}, {}]})
+    assert own.by_world("caution") == own.by_world("shares") == (1, 1)
+    first = load_recipe("sac-everyday", world_changes={"cohort": "adults"})
+    assert first.by_world("caution") == load_recipe("sac-everyday").caution[:1]
+    with pytest.raises(InputError, match="'caution' has 2 numbers"):
+        load_recipe({"base": "ppo-everyday", "worlds": [{}], "caution": [1, 9]}).by_world("caution")
+
+
+@pytest.mark.parametrize("base", ["ppo-paper-t1d", "sac-ilc-paper"])
+def test_caution_is_refused_where_the_reward_would_ignore_it(base):
+    with pytest.raises(InputError, match="'caution' weighs only"):
+        load_recipe({"base": base, "caution": [9]})
