@@ -51,10 +51,11 @@ class FixedDose:
 class LearntDose(FixedDose):
     def __init__(self, options: LearntInjection, profile: Profile, step_min: int) -> None:
         super().__init__(options, profile)
-        self.dose_u = np.maximum(self.dose_u, LEAST_U_KG * profile.weight_kg)  # 0 could not grow.
+        # A dose of 0 could not grow.
+        self.dose_u = np.where(self.dose_u > 0, self.dose_u, LEAST_U_KG * profile.weight_kg)
         self._options, self._first_u, shape = options, self.dose_u, (1, len(profile))
         first_u_kg = self.dose_u / profile.weight_kg
-        limits = (LEAST_U_KG / first_u_kg, np.maximum(MOST_U_KG / first_u_kg, 1.0))
+        limits = (np.minimum(LEAST_U_KG / first_u_kg, 1.0), np.maximum(MOST_U_KG / first_u_kg, 1.0))
         self._learner = Learner(options, shape, limits)
         self._window_min = max(FASTING_WINDOW_MIN, step_min - 1)
         self._step_min = step_min

@@ -1,5 +1,6 @@
 """The expected outcomes were computed by a separate program, at one-minute samples."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -86,6 +87,12 @@ def test_one_injection_a_day_at_any_step(injections, step_min):
 @pytest.mark.parametrize("name", ["mdi", "mdi-ilc", "mdi-r2r"])
 def test_by_default_the_first_dose_comes_from_the_profile(injections, name):
     assert injections(load_controller(name), lambda _: 120, days=1) == {0: 24.0}
+
+
+def test_a_small_basal_rate_is_not_raised_to_the_floor_of_learning(make_profile, make_observation):
+    controller = mdi.MdiIlc()
+    state = controller.start(replace(make_profile(), basal_u_h=np.array([0.02])), 5)
+    assert_allclose(controller.step(state, make_observation(120))[1].long_acting_u, 0.48)
 
 
 def test_an_early_breakfast_is_not_mistaken_for_high_fasting_glucose(injections):
