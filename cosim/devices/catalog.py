@@ -1,13 +1,11 @@
 """The devices' settings, and the built-in ones. The sources are in docs/devices.md."""
 
-import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from cosim.arrays import PerPatient
 from cosim.errors import suggest
 from cosim.files import paths
 from cosim.files.settings import Settings
@@ -175,18 +173,6 @@ class Pump(Device, FromFmu):
     bolus_limit_u: float = Field(ge=0)
     pulse_u: float = Field(0, ge=0, le=1)  # If set, basal insulin comes in whole pulses.
     reservoir_u: float | None = Field(None, gt=0)  # If set, it is never refilled.
-
-    def warn_of_lost_basal(self, patients: Sequence[str], basal_u_h: PerPatient) -> None:
-        """Name the patients whose whole basal rate is less than half a step."""
-        least_u_h = self.basal_step_u_h / 2
-        (lost,) = ((basal_u_h > 0) & (basal_u_h < least_u_h)).nonzero()
-        if len(lost):
-            logging.getLogger("glucofmu").warning(
-                f"The pump '{self.name}' rounds a rate under {least_u_h:g} U/h to 0, so the basal "
-                f"rate gives no insulin to {', '.join(patients[row] for row in lost[:5])}"
-                f"{f' and {len(lost) - 5:,} more' * (len(lost) > 5)}. Check that basal_u_h is in "
-                "U/h, or choose a pump with finer steps."
-            )
 
 
 def _pen(step_u: float, limit_u: float) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The options, the step and the episode's end: what both kinds of environment share."""
 
+import logging
 from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any, ClassVar, cast
@@ -63,6 +64,8 @@ def resolve(options: Mapping[str, Any], slots: int) -> tuple[EnvSettings, World]
         )
     settings = validate(EnvSettings, options, "Glucose-v0")
     world = settings.resolve()
+    for sentence in world.lost_basal():
+        logging.getLogger("glucofmu").warning(sentence)
     if not 1 <= slots <= MOST_SLOTS or slots * world.days > _MOST_PATIENT_DAYS:
         raise InputError(
             f"Glucose-v0 takes 1 to {MOST_SLOTS:,} environments, and {_MOST_PATIENT_DAYS:,} "

@@ -7,6 +7,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
+import numpy as np
 from pydantic import BeforeValidator, Field, InstanceOf, PlainSerializer, model_validator
 
 from cosim.arrays import Integers
@@ -134,8 +135,6 @@ class Setup(Settings):
         else:
             cohort = load_cohort(model, self.cohort, self.seed, self.parameters)
         _check_patients(scenario, model, cohort)
-        if self.therapy != "pens":
-            self.pump.warn_of_lost_basal(cohort.names, cohort.profile.basal_u_h)
         return World(self, model, cohort, scenario, engine, why_not_lockstep).checked()
 
 
@@ -177,6 +176,33 @@ class World:
     @property
     def n_steps(self) -> int:
         return max(math.ceil(self.days * DAY_MIN / self.step_min - 1e-9), 1)
+
+    @property
+    def therapies(self) -> list[str]:
+        return [change.therapy for change in self.changes] or [self.setup.therapy or "pump"]
+
+    def lost_basal(self) -> list[str]:
+        """Return a sentence for each device that would round a patient's basal insulin to 0."""
+        pump, pen, basal_u_h = (
+            self.setup.pump,
+            self.setup.long_acting_pen,
+            self.cohort.profile.basal_u_h,
+        )
+        steps_u_h = {
+            "pump": (f"pump '{pump.name}'", pump.basal_step_u_h),
+            "pens": (f"pen '{pen.name}'", pen.step_u / (24 * self.setup.long_acting_days)),
+        }
+        sentences = []
+        for device, step_u_h in map(steps_u_h.__getitem__, dict.fromkeys(self.therapies)):
+            if len(lost := np.flatnonzero((basal_u_h > 0) & (basal_u_h < step_u_h / 2))):
+                names = ", ".join(self.cohort.names[row] for row in lost[:5])
+                more = f" and {len(lost) - 5:,} more" * (len(lost) > 5)
+                sentences.append(
+                    f"The {device} rounds less than {step_u_h / 2:.2g} U/h to 0, so the profile's "
+                    f"basal rate gives no insulin to {names}{more}. Check that basal_u_h is in "
+                    "U/h, or choose a device with finer steps."
+                )
+        return sentences
 
     def using(self, **changes: Any) -> "World":
         """Return these patients with another scenario, devices, insulins, `days` or `step_min`."""

@@ -47,6 +47,7 @@ _IDEALISED = (
     "That suits comparing controllers, but such runs flatter time in range, and do not predict a "
     "clinical trial. For that, run the study free-living."
 )
+LOST_BASAL = "No basal insulin"  # Among the settings, if a device rounds some to 0.
 _OFTEN_LIMITED_DAY = 0.1  # A heavy eater meets the bolus limit now and then, under any controller.
 
 
@@ -75,6 +76,7 @@ def write_report(
         analysis.primary_outcome(findings, arms) if findings else Markup(),
         sections.summary(arms),
         _limit_notice(arms),
+        page.notice(facts.settings[LOST_BASAL]) if LOST_BASAL in facts.settings else "",
         sections.what_people_did(arms),
         sections.time_in_ranges(arms),
         analysis_breakdown.targets_met(arms),

@@ -47,7 +47,7 @@ from cosim.reports.analysis import Findings, conclusions
 from cosim.reports.metrics import find_unit
 from cosim.reports.sections import REPORT_COLUMNS
 from cosim.reports.trace_summary import TraceSummary, merge
-from cosim.reports.trial import ModelFacts, RunFacts, write_report
+from cosim.reports.trial import LOST_BASAL, ModelFacts, RunFacts, write_report
 from cosim.traces import CARBS, REQUESTED
 from pycontrol.plugins.arm import Arm, closed_loop
 from pycontrol.plugins.one_patient import OnePatientAdapter
@@ -148,7 +148,7 @@ def _make_record(
         ControllerRecord(
             name=arm.name,
             step_min=arm.world.step_min,
-            therapy=_therapies(arm.world)[-1],
+            therapy=arm.world.therapies[-1],
             options=_options_of(_stages(arm)[-1]),
         )
         for arm in arms[: len(study.controllers)]
@@ -202,18 +202,19 @@ def _in_words(study: Study, arms: Sequence[Arm]) -> dict[str, str]:
     worlds = [arm.world for arm in arms]
     setups = [world.setup for world in worlds]
     cohorts = (world.setup.cohort or default_cohort(world.model) for world in worlds)
-    pens = [world.setup for world in worlds if "pens" in _therapies(world)]
+    pens = [world.setup for world in worlds if "pens" in world.therapies]
     injecting = pens or [each for each in setups if "long_acting_insulin" in each.model_fields_set]
     words = {
         "Cohort": listed(each if isinstance(each, str) else "given in Python" for each in cohorts),
         "Scenario": listed(world.scenario.name for world in worlds),
         "Sensor": listed(setup.sensor.name for setup in setups),
-        "Pump": listed(world.setup.pump.name for world in worlds if "pump" in _therapies(world)),
+        "Pump": listed(world.setup.pump.name for world in worlds if "pump" in world.therapies),
         "Pen": listed(setup.pen.name for setup in pens),
         "Insulin": listed(each.insulin for w in worlds for each in w.changes or [w.setup]),
         "Long-acting insulin": listed(setup.long_acting_insulin for setup in injecting),
         "Decision step": listed(world.step_min for world in worlds) + " min",
         "Seed": str(study.seed),
+        LOST_BASAL: " ".join(lost_basal(arms)),
         "Run-in": study.run_in.in_words() if study.run_in else "",
         **{
             f"Arm: {arm.label}": arm.in_words()
@@ -229,8 +230,8 @@ def _in_words(study: Study, arms: Sequence[Arm]) -> dict[str, str]:
     return {key: text for key, text in words.items() if text}
 
 
-def _therapies(world: World) -> list[str]:
-    return [change.therapy for change in world.changes] or [world.setup.therapy or "pump"]
+def lost_basal(arms: Sequence[Arm]) -> list[str]:
+    return list(dict.fromkeys(sentence for arm in arms for sentence in arm.world.lost_basal()))
 
 
 def _stages(arm: Arm) -> Sequence[object]:

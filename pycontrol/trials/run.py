@@ -1,6 +1,7 @@
 """Runs a study from its description to its folder, or resumes it. This is `glucofmu run`."""
 
 import json
+import logging
 import math
 import time
 from collections.abc import Callable
@@ -31,6 +32,7 @@ from pycontrol.trials.evaluate import split_runs
 from pycontrol.trials.fingerprint import Sources, fingerprint, watching
 from pycontrol.trials.folder import (
     gather_outcomes,
+    lost_basal,
     study_as_json,
     write_results,
 )
@@ -208,6 +210,8 @@ def _plan(study: Study, scratch: Path, workers: Workers) -> tuple[list[Arm], lis
     with watching() if own else nullcontext(Sources()) as sources:
         arms = resolve_arms(study, workers)
     check_room_for_traces(study, sum(len(a.world.cohort) * a.n_samples for a in arms), scratch)
+    for sentence in lost_basal(arms):
+        logging.getLogger("glucofmu").warning(sentence)
     chunks = []
     for number, arm in enumerate(arms):
         stem, read = f"{number}-{fingerprint(arm)}", sources if arm.name in own else {}

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -29,13 +31,21 @@ def test_a_pump_rounds_halves_up_and_keeps_its_limit(asked, given):
 
 
 @pytest.mark.parametrize(
-    ("devices", "is_lost"),
-    [({}, True), ({"pump": "t-slim-x2"}, False), ({"therapy": "pens"}, False)],
+    ("controller", "devices", "lost"),
+    [
+        ("basal-bolus", {}, "adult#002"),
+        ("basal-bolus", {"pump": "t-slim-x2"}, None),
+        ("mdi", {}, None),
+        ("mdi", {"long_acting_pen": "long-acting-u200"}, "adult#002, adult#003"),
+    ],
 )
-def test_a_basal_rate_that_the_pump_would_round_away_is_named(caplog, devices, is_lost):
+def test_a_basal_rate_that_its_device_rounds_away_is_named(
+    tmp_path, caplog, controller, devices, lost
+):
     table = glucofmu.load_cohort("adults").to_frame()[:3].assign(basal_u_h=[0.0, 0.024, 0.025])
-    Setup(cohort=table, **devices).resolve()
-    assert ("gives no insulin to adult#002. " in caplog.text) == is_lost
+    glucofmu.run(controllers=controller, cohort=table, days=0.1, out=tmp_path / "t", **devices)
+    for text in (caplog.text, (tmp_path / "t" / "report.html").read_text()):
+        assert re.findall(r"gives no insulin to (.*?)\. ", text)[:1] == [lost] * bool(lost)
 
 
 def test_pens_round_to_their_steps_and_give_no_basal_rate():
