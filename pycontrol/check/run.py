@@ -149,7 +149,7 @@ def _tell_duration(harness: Harness) -> None:
     minutes, cores = harness.expected_s / 60, harness.cores
     shared = "the cluster's workers" if harness.scheduler else f"{cores} core{'s' * (cores > 1)}"
     logging.getLogger("glucofmu").warning(
-        "This check needs about %.0f minutes of one core's time, shared among %s. It ends at the "
+        "This check needs about %.0f min of one core's time, shared among %s. It ends at the "
         "first failure.",
         minutes,
         shared,
