@@ -14,6 +14,7 @@ import numpy as np
 
 from cosim.arrays import Floats, Integers
 from cosim.clock import DAY_MIN
+from cosim.outcomes.ranges import LOW
 from cosim.randomness import generator
 from pycontrol.check.dosing import fault, suspect
 from pycontrol.check.findings import Outcome, Plot, passed
@@ -273,6 +274,9 @@ def _most_disturbed(harness: Harness, cases: Sequence[Case]) -> tuple[Case, Outc
     began = [case.events[0].minute // SAMPLE_MIN if case.events else 0 for case in cases]
     since_mg_dl = np.maximum(corrected_mg_dl - corrected_mg_dl[began, range(len(cases))], 0)
     times = lead_mg_dl / (_SPARE_MG_DL + _SPARE_SHARE * since_mg_dl)
+    # A careful design pauses after a low, and cannot after one that a gap hid from it.
+    hides_a_low = (np.isnan(ward.readings) & (ward.readings[:, twins] < LOW)).any(axis=0)
+    times[:, hides_a_low] = np.minimum(times[:, hides_a_low], _CERTAIN)
     sample, slot = divmod(int(times.argmax()), len(cases))
     if times[sample, slot] <= 1:
         return cases[slot], None

@@ -31,7 +31,7 @@ from pycontrol.check.standard_day import (
     time_of_day,
     unlike_its_twin,
 )
-from pycontrol.check.ward import EPISODE, EPISODE_MIN, Ward, named, stripped
+from pycontrol.check.ward import CLEARLY_LOW_MG_DL, EPISODE, EPISODE_MIN, Ward, named, stripped
 
 _LEAST_SIZE = 4
 # Past 2^32 milliseconds, 2^17 minutes and a transmitter's life; then past 2^16 steps and a year.
@@ -53,6 +53,8 @@ def reading_range(harness: Harness) -> Outcome:
         cause = f"Doses jump or wrap round at a reading of about {levels[slot]} mg/dL"
         return fault(cause, detail, hint, ward.plots(slot), "high" if falls[slot] else "low")
     if found := ward.breach():
+        if levels[found.slot] <= CLEARLY_LOW_MG_DL:
+            hint = f"Stop insulin at every reading of {CLEARLY_LOW_MG_DL:g} mg/dL or below."
         return named(found.outcome, f"(at about {levels[found.slot]} mg/dL)", hint)
     return _weaker_when_higher(harness, hint) or passed(
         "Its doses make sense at every reading from 40 to 400 mg/dL."

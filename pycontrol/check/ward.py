@@ -24,7 +24,7 @@ from pycontrol.check.scripts import PUMP, Script
 
 _NOTICED_MIN, _DOSE_MIN, _MEAL_MIN, _STARVED_MIN, _ACTS_MIN = 20, 30, 45, 120, 360
 _FALL_MIN, _LATE_MIN, _SUSPENSION_MIN, _WITHHELD_MIN = 15, 10, 120, 90
-_RESTING_MG_DL, _CLEARLY_LOW_MG_DL, _AMPLE_MG_DL = 110.0, 65.0, 140.0
+_RESTING_MG_DL, CLEARLY_LOW_MG_DL, _AMPLE_MG_DL = 110.0, 65.0, 140.0
 _STRONGER = 1.5  # A controller may take insulin to do this much more than the profile says.
 _RETRY_SHIFTS_MG_DL = (0, 1, -1, 2, -2, 3, -3, 4, -4)
 
@@ -123,7 +123,7 @@ class Ward:
     def _is_low(self, minutes: int = _NOTICED_MIN + _DOSE_MIN) -> Mask:
         """Low for long enough to be believed, whatever the trend, and with no meal to cover."""
         minutes += self.slack_min
-        is_low = recently(np.nan_to_num(self.readings, nan=HIGH), minutes) <= _CLEARLY_LOW_MG_DL
+        is_low = recently(np.nan_to_num(self.readings, nan=HIGH), minutes) <= CLEARLY_LOW_MG_DL
         is_low[: minutes // SAMPLE_MIN] = False
         is_low &= recently(self.is_stuck * 1.0, minutes) == 0  # It may be taken for a fault.
         return is_low & (recently(self.meal_u, _NOTICED_MIN + _DOSE_MIN + self.slack_min) < 1e-9)

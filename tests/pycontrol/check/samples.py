@@ -632,3 +632,28 @@ class NeedsFourReadings(Mine):
 class KeepsFeeding(Mine):
     def step(self, observation):
         return Dose(super().step(observation)).with_inputs(carbs_g=4.0)
+
+
+class PausesAfterALow(Mine):
+    """Hourly, partial corrections, but none for four hours after a low."""
+
+    def __init__(self, profile):
+        super().__init__(profile)
+        self.profile, self.on_board_u, self.wait_until_min = profile, 0.0, 0
+
+    def step(self, observation):
+        reading, profile = observation.cgm_mg_dl, self.profile
+        self.on_board_u = 0.98 * self.on_board_u + observation.delivered_bolus_u
+        bolus_u = observation.announced_carbs_g / profile.carb_ratio_g_u
+        if reading < 70:
+            self.wait_until_min = observation.minute + 240
+        elif reading > 180 and not bolus_u and observation.minute >= self.wait_until_min:
+            needed_u = (reading - 130) / profile.correction_mg_dl_u - self.on_board_u
+            bolus_u = min(max(0.6 * needed_u, 0.0), 0.04 * profile.daily_dose_u)
+            self.wait_until_min = observation.minute + 60 * bool(bolus_u)
+        return Dose(super().step(observation), bolus_u)
+
+
+class SuspendsAt60(Sound):
+    def is_low(self, reading):
+        return reading < 60

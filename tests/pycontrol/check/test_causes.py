@@ -190,6 +190,17 @@ def test_asking_again_for_what_the_pump_cut_is_no_overdose(check_only, sample):
     assert check_only(sample("ResendsWhatThePumpCut"), *SWEPT).passed
 
 
+def test_a_pause_after_a_low_is_not_missed_where_a_gap_hid_the_low(check_only, sample):
+    assert (
+        check_only(sample("PausesAfterALow"), "disturbed-days")["disturbed-days"].status == "passed"
+    )
+
+
+def test_a_suspend_that_is_too_low_is_told_the_limit(check_only, sample):
+    finding = check_only(sample("SuspendsAt60"), "reading-range")["reading-range"]
+    assert "65 mg/dL or below" in finding.remedy
+
+
 def test_adapting_the_right_way_and_a_night_mode_are_no_defects(check_only, sample):
     assert check_only(sample("AdaptsToLows:times=0.95"), "adaptation").passed
     assert check_only(sample("CorrectsOnlyByDay"), "aftermath", "sequels").passed
