@@ -37,6 +37,7 @@ _SWITCHES = (
 _RATES = ("absolute", "rate", "percent")
 # A temporary rate of 100% is stored without its percentage, and with no numbers but these.
 _NO_RATE = "duration|utcoffset|date|timestamp|(end)?mills|srv|glucose|mgdl|scaled|prebolus|.*id="
+_MOST_RATELESS = 10  # Nobody sets more rates of 100%, and never another.
 # What treatments need, by a pattern for their kind.
 _NEEDS = {
     "": {
@@ -275,11 +276,13 @@ def nightscout_log(documents: Documents, path: Path, timezone: str | None) -> Lo
 
 def _lacking(documents: Documents) -> list[str]:
     """Name each field that some kind of document calls for, and that none of them has."""
-    is_rateless = documents.mentions("temp basal", "eventType") & ~documents.having(*_RATES)
-    is_rateless &= documents.durations_s() > 0
+    is_temporary = documents.mentions("temp basal", "eventType") & (documents.durations_s() > 0)
+    is_rateless = is_temporary & ~documents.having(*_RATES)
+    are_all_rateless = is_rateless.sum() == is_temporary.sum() > _MOST_RATELESS
+    sign = "" if are_all_rateless else rf"^(?!{_NO_RATE})\w*=-?[\d.]+$"
     groups = [
         *((documents.mentions(kind, "eventType"), needs) for kind, needs in _NEEDS.items()),
-        (is_rateless, {"absolute": Need("absolute", rf"^(?!{_NO_RATE})\w*=-?[\d.]+$")}),
+        (is_rateless, {"absolute": Need("absolute", sign)}),
         # AndroidAPS calls a bolus a meal's even if there is none.
         (~documents.having("isSMB"), {"carbs": Need("carbs", "^eventtype=(meal|snack|carb)")}),
         (documents.having("defaultProfile"), {"store|basal": Need("store")}),

@@ -11,6 +11,7 @@ from cosim.records.layout import CARBS, LONG_ACTING
 
 _PULSE_S = 300  # Closed loops dose every five minutes.
 _LONGEST_PULSE_S = 900
+_MOST_BOLUSES_A_DAY = 48  # By hand. A closed loop gives up to 288 doses.
 _RATE_STEP_U_H = 0.05  # A MiniMed rounds its rates down to this, or half of it.
 _WEEK_MIN = 10_080  # Tidepool's longest duration.
 
@@ -39,6 +40,17 @@ def sensor_only(rows: pd.DataFrame) -> None:
 
 
 def carelink(rows: pd.DataFrame) -> None:
+    """Without a Bolus Source, a loop's doses would pass for boluses."""
+    is_unsourced = (rows["bolus_u"] != "") & (rows["origin"] == "").all()
+    is_loops = is_unsourced.groupby(rows["date"]).transform("sum") > _MOST_BOLUSES_A_DAY
+    is_loops |= _has(rows["time"], r"^(?:0?0:00(?::00)?|12:00(?::00)? am)$")  # A day's total.
+    is_loops &= is_unsourced
+    rows["bolus_u"] = rows["bolus_u"].mask(is_loops, "")
+    _any_carelink(rows)
+    rows.loc[is_loops, "unread"] = "Doses that may be automatic, and have no 'Bolus Source',"
+
+
+def _any_carelink(rows: pd.DataFrame) -> None:
     is_automatic = _has(rows["origin"], "auto_insulin|auto_basal|micro_bolus")
     is_daily = _has(rows["origin"], "auto_insulin") & _has(rows["time"], "^0?0:00|^12:00.* am")
     _move(rows, is_daily, "bolus_u", "daily_u")
@@ -75,7 +87,7 @@ def old_carelink(rows: pd.DataFrame) -> None:
     rows["basal_u_h"] = raw("^BasalProfileStart", "RATE")
     rows["state"] = raw("^ChangeSuspend(?:Enable|State)", "(?:ENABLE|STATE)")
     rows[["origin", "status", "marker"]] = ""
-    carelink(rows)
+    _any_carelink(rows)
     rows.loc[_has(rows["kind"], "(?:Meal|Insulin)Marker"), "unread"] = "Markers of meals or insulin"
     rows["rank"] = rows.index  # Here the lower is later.
 

@@ -40,6 +40,11 @@ _LIBREVIEW_NEEDS = {
     "long_acting_u": Need("Long-Acting Insulin (units)", "=4"),
     "carbs_g": Need("Carbohydrates (grams)", "=5"),
 }
+_DOSE_PARTS = {
+    "meal": Need("Meal Insulin (units)", "=4"),
+    "correction": Need("Correction Insulin (units)", "=4"),
+    "change": Need("User Change Insulin (units)", "=4"),
+}
 _LIBREVIEW_COLUMNS = 19
 _CLARITY_NEEDS = {
     "bolus_u": Need("Insulin Value (u)", "insul"),
@@ -136,7 +141,7 @@ def _libreview(
     amounts = {key: Amount(*column) for key, column in columns.items() if key in AMOUNTS}
 
     # The reader's bolus calculator records the parts of a dose in place of its total.
-    parts = [columns[key] for key in ("meal", "correction", "change") if key in found]
+    parts = [columns[key] for key in _DOSE_PARTS if key in found]
     if parts and "bolus_u" in amounts:
         name, cells, _ = amounts["bolus_u"]
         total = parse_numbers(grid, pd.DataFrame(dict(parts))).sum(axis=1)
@@ -154,14 +159,18 @@ def _libreview(
     # Only the export's date has a time after it; a birth date may be spelt another way.
     exported = re.search(r"(\d+[-/.]\d+[-/.]\d+),? \d+:\d\d", titles)
     # Only an entry with no amount at all shows that a column is missing.
-    is_bare = pd.Series(True, index=columns["kind"][1].index)
+    kinds = columns["kind"][1]
+    is_bare = pd.Series(True, index=kinds.index)
     for key in ("bolus_u", "long_acting_u", "carbs_g"):
         if key in found:
             is_bare &= columns[key][1] == ""
-    return Layout(
+    layout = Layout(
         source="LibreView",
         time=columns["time"],
         glucose=columns["glucose"],
         amounts=amounts | {"unsized": Amount("", unsized.map({True: "1", False: ""}))},
         date_hint=exported[1] if exported else "",
-    ).needing(_LIBREVIEW_NEEDS, found, [("kind", columns["kind"][1][is_bare])])
+    ).needing(_LIBREVIEW_NEEDS, found, [("kind", kinds[is_bare])])
+    if layout.unread:  # The missing total already explains those entries.
+        return layout
+    return layout.needing(_DOSE_PARTS, found, [("kind", kinds[is_bare & ~unsized])])

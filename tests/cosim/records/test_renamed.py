@@ -22,6 +22,7 @@ from tests.cosim.records.test_makers import (
     JAEB,
     MS,
     TANDEM_CGM,
+    carelink,
     tidepool,
     zipped,
 )
@@ -233,10 +234,44 @@ def test_no_amount_is_lost_in_silence(read, field):
         ("Jaeb", "HDeviceBolus.txt", "Extended"),
         ("AndroidAPS", "Boluses.json", "type"),
         ("Nightscout", "a.json", "eventType"),
+        ("LibreView", "a.csv", "Correction Insulin (units)"),
     ],
 )
 def test_a_deleted_field_is_named(read, field):
     assert f"'{field[2]}'".lower() in " ".join(read(*field, is_dropped=True).unread).lower()
+
+
+@pytest.mark.parametrize(
+    "automatic",
+    [
+        [("00:00:00", {"c9": "21.3", "c17": "CLOSED_LOOP_AUTO_INSULIN"})],
+        [
+            (f"{hour}:{minute:02}:10", {"c9": "0.1", "c17": "CLOSED_LOOP_MICRO_BOLUS"})
+            for hour in range(10, 16)
+            for minute in range(0, 60, 5)
+        ],
+    ],
+)
+def test_a_loops_doses_never_pass_for_boluses_without_their_source(automatic, tmp_path):
+    (path := tmp_path / "a.csv").write_text(without("a.csv", carelink(*automatic), "Bolus Source"))
+    record = read_record(path)
+    assert record.bolus_u.sum() == 0
+    assert "'Bolus Source'" in record.unread[0]
+
+
+def test_boluses_by_hand_need_no_source(tmp_path):
+    (path := tmp_path / "a.csv").write_text(without("a.csv", CARELINK, "Bolus Source"))
+    record = read_record(path)
+    assert (record.bolus_u.sum(), record.unread) == (pytest.approx(3.5 + 1), ())
+
+
+def test_temporary_rates_of_which_none_has_a_rate_are_named(tmp_path):
+    documents = json.loads(SAMPLES["Nightscout"]["a.json"])
+    documents["treatments"] = [
+        treatment(f"{h:02}:30", "Temp Basal", duration=30) for h in range(12)
+    ]
+    (path := tmp_path / "a.json").write_text(json.dumps(documents))
+    assert "'absolute'" in read_record(path).unread[0]
 
 
 @pytest.mark.parametrize(
