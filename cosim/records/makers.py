@@ -25,7 +25,7 @@ from cosim.records.layout import (
 from cosim.records.needs import NONZERO, Need
 from cosim.records.nightscout import LOWEST_SGV_MG_DL
 from cosim.records.record import DateOrder
-from cosim.records.sections import Section
+from cosim.records.sections import DATED_COLUMNS, Section
 from cosim.records.times import UNDATED_START_S, as_index
 
 _Hook = Callable[[pd.DataFrame], None] | None
@@ -53,9 +53,7 @@ class Maker:
     codes: Mapping[str, str] = field(default_factory=dict)
 
 
-_CARELINK: dict[str, str | int] = {
-    "date": 1,
-    "time": 2,
+_CARELINK = {
     "glucose": f"^(?!.*[ck]alib)(?=.*(sensor|capteur))(?=.*(gl[iuy]|gs)).*({UNIT})$",
     "carbs_g": f"^(?!.*(ratio|rapport|fa[ck]t)).*({CARBS}|kh|hc).*gram[a-z]*$",
     "status": "^bwzstatus",
@@ -119,6 +117,31 @@ _ANY = "[^,]*,"  # A column.
 _IN_UNIT = f"[^,]*({UNIT}),"  # A column of glucose.
 
 
+def _carelink(mark: str, clock: Mapping[str, str | int]) -> Maker:
+    return Maker(
+        "CareLink",
+        mark,
+        {**clock, **_CARELINK},
+        quirks.carelink,
+        quirks.carelink_times,
+        "s[eé]le[cz]|gewählt|program|estimat|schätz|prime|preset|bwz(?!carbinput)|daily"
+        "|number|step|reservoir|unabsorbed|curve|exercise",
+        needs={
+            "bolus_u": Need("Bolus Volume Delivered (U)"),
+            "carbs_g": Need("BWZ Carb Input (grams)"),
+            "basal_u_h": Need("Basal Rate (U/h)"),
+            "duration": Need("Bolus Duration (h:mm:ss)", r"=(square$|dual\b)"),
+            # In other languages it may have a name that is not known, and be empty.
+            "state": Need("Suspend", r"^basalrateuh=\d"),
+        },
+        codes={
+            "state": "^NORMAL_PUMPING$|^[A-Z]+_SUSPEND$|_PREDICTED_LOW_SG$",
+            "origin": "^CLOSED_LOOP_",
+            "marker": r"^(?:Insulin|Meal): ?\d",
+        },
+    )
+
+
 def _glooko(
     mark: str, places: Mapping[str, int], prepare: _Hook = None, finish: _Hook = None
 ) -> Maker:
@@ -165,27 +188,14 @@ MAKERS = (
         quirks.old_carelink,
         harmless=".",
     ),
-    Maker(
-        "CareLink",
+    _carelink(  # In any order, if an early column is always filled: rows are told by those.
+        f"^(?=.*:({_ANY}){{,{DATED_COLUMNS - 1}}}(index|date|time),)(?!.*,rawtype,)"
+        "(?=.*[:,]date,)(?=.*[:,]time,)(?=.*[:,]bolusvolumedelivered).*[:,]isig",
+        {"date": "^date$", "time": "^time$"},
+    ),
+    _carelink(
         rf":(inde?x|[ií]ndice),({_ANY}){{3,}}[^,]*(isig|bolusvolume|sensorglucose)",
-        _CARELINK,
-        quirks.carelink,
-        quirks.carelink_times,
-        "s[eé]le[cz]|gewählt|program|estimat|schätz|prime|preset|bwz(?!carbinput)|daily"
-        "|number|step|reservoir|unabsorbed|curve|exercise",
-        needs={
-            "bolus_u": Need("Bolus Volume Delivered (U)"),
-            "carbs_g": Need("BWZ Carb Input (grams)"),
-            "basal_u_h": Need("Basal Rate (U/h)"),
-            "duration": Need("Bolus Duration (h:mm:ss)", r"=(square$|dual\b)"),
-            # In other languages it may have a name that is not known, and be empty.
-            "state": Need("Suspend", r"^basalrateuh=\d"),
-        },
-        codes={
-            "state": "^NORMAL_PUMPING$|^[A-Z]+_SUSPEND$|_PREDICTED_LOW_SG$",
-            "origin": "^CLOSED_LOOP_",
-            "marker": r"^(?:Insulin|Meal): ?\d",
-        },
+        {"date": 1, "time": 2},
     ),
     _glooko(
         f"(?=[^,]*(cgm|mcg|mgc|sensor|capteur)){_IN_UNIT}{_ANY}",

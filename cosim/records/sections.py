@@ -18,7 +18,7 @@ from cosim.files.grid import LIMIT_CELLS, Grid
 from cosim.files.settings import parse_document
 from cosim.files.tables import TOTALS
 
-_DATED_COLUMNS = 8  # A row of data has a number or a date this far in, and a header has none.
+DATED_COLUMNS = 8  # A row of data has a number or a date this far in, and a header has none.
 _MOST_SECTIONS = 2000
 _A_UNIT = r"|-|%|[gsuh]|min|ms|\w{1,4}/\w{1,3}"  # A row of these is no header.
 _DATE_RANGE = r".+:.*,.+: ?[\d./-]{8,10} - [\d./-]{8,10}"
@@ -41,7 +41,7 @@ class Section:
 def sections_of(grid: Grid, title: str) -> Iterator[Section]:
     """Yield each run of data with the header above it."""
     cells, is_data = grid.cells, np.zeros(len(grid.cells), dtype=bool)
-    for i in cells.columns[:_DATED_COLUMNS]:
+    for i in cells.columns[:DATED_COLUMNS]:
         is_data |= cells[i].str.contains(r"^-?\d[\d.,/ -]*$|\d:\d\d").to_numpy(dtype=bool)
     words = cells[~is_data].head(_MOST_SECTIONS)
     is_header = (

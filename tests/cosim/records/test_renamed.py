@@ -265,6 +265,25 @@ def test_boluses_by_hand_need_no_source(tmp_path):
     assert (record.bolus_u.sum(), record.unread) == (pytest.approx(3.5 + 1), ())
 
 
+@settings(max_examples=25)
+@given(st.permutations(range(18)))
+@example([*range(1, 18), 0])
+@example([*reversed(range(18))])
+def test_carelinks_columns_in_another_order_give_the_same_or_are_refused(tmp_path_factory, order):
+    rows = (line.split(",") for line in SAMPLES["CareLink"]["a.csv"].split("\n"))
+    path = tmp_path_factory.getbasetemp() / "reordered.csv"
+    path.write_text(SAMPLES["CareLink"]["a.csv"])
+    whole = read_record(path)
+    path.write_text(
+        "\n".join(",".join([row[i] for i in order] if len(row) == 18 else row) for row in rows)
+    )
+    if min(order[:8]) < 3:  # The index, date or time.
+        assert amounts(read_record(path)) == amounts(whole)
+    else:
+        with pytest.raises(InputError):
+            read_record(path)
+
+
 def test_temporary_rates_of_which_none_has_a_rate_are_named(tmp_path):
     documents = json.loads(SAMPLES["Nightscout"]["a.json"])
     documents["treatments"] = [
