@@ -41,7 +41,7 @@ def sensor_only(rows: pd.DataFrame) -> None:
 
 def carelink(rows: pd.DataFrame) -> None:
     """Without a Bolus Source, a loop's doses would pass for boluses."""
-    is_unsourced = (rows["bolus_u"] != "") & (rows["origin"] == "").all()
+    is_unsourced = (rows["bolus_u"] != "") & bool((rows["origin"] == "").all())
     is_loops = is_unsourced.groupby(rows["date"]).transform("sum") > _MOST_BOLUSES_A_DAY
     is_loops |= _has(rows["time"], r"^(?:0?0:00(?::00)?|12:00(?::00)? am)$")  # A day's total.
     is_loops &= is_unsourced
